@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial, update_wrapper
 from typing import Any, Literal, TypedDict, Unpack, get_type_hints, overload
 
@@ -41,6 +41,10 @@ class _Options(TypedDict, total=False):
     name: str
     model: type[BaseModel]
     pure: bool
+    version: int | str
+    libraries: Sequence[str]
+    reads: Sequence[str]
+    reads_under: str
     per_image: bool
     whole_batch: bool
     releases_gil: bool
@@ -84,6 +88,10 @@ class Component:
         self.takes_rng = "rng" in self._parameters
         traits["may_use_global_generators"] = not (traits.get("pure") or self.takes_rng)
         self.traits, self._explicit_model = Traits(**traits), model
+        # Read now, since the file may be edited while this code goes on running.
+        self.source = None if self.traits.version is None else _source_of(function)
+        if isinstance(self.traits.reads, str) or isinstance(self.traits.libraries, str):
+            raise PluginError(f"{self.name} must give `reads` and `libraries` as lists of names.")
         if self.traits.nests and not (self.traits.whole_batch and self.takes_rng):
             raise PluginError(f"{self.name} nests stages, so it needs whole_batch=True and rng.")
         if self.traits.pure and self.takes_rng and not self.traits.nests:
@@ -167,6 +175,14 @@ class Component:
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.name}>"
+
+
+def _source_of(function: Callable[..., Any]) -> str | None:
+    """None for a method or a callable object, whose results depend on more than its source."""
+    try:
+        return inspect.getsource(function) if inspect.isfunction(function) else None
+    except (OSError, TypeError):
+        return None
 
 
 class _Decorator:

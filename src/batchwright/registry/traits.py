@@ -13,6 +13,14 @@ class Traits:
 
     pure: bool = False
     """The result depends on the input and the arguments alone."""
+    version: int | str | None = None
+    """Raised whenever a pure stage's results change. Only with one do they outlive the process."""
+    libraries: Sequence[str] = ()
+    """The installed packages whose versions those results depend on too."""
+    reads: Sequence[str] | None = None
+    """The fields that name the files it reads. By default its argument `source`, or else `path`."""
+    reads_under: str | None = None
+    """The folder at which those names start. By default its argument `root`, if it has one."""
     per_image: bool = True
     """In an episode it is called for each example, not once for each class."""
     whole_batch: bool = False

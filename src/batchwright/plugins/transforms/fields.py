@@ -8,7 +8,7 @@ from pydantic import Field
 import batchwright as bw
 
 
-@bw.transform(pure=True, whole_batch=True, releases_gil=True, cheap=True)
+@bw.transform(pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, cheap=True)
 def convert_dict(
     batch: bw.Batch | list[Any], *, key: str | None = None, keys: list[str] | None = None
 ) -> bw.Batch:
@@ -32,7 +32,7 @@ def convert_dict(
     return {name: [item[at] for item in batch] for at, name in enumerate(names)}
 
 
-@bw.transform(pure=True, whole_batch=True, releases_gil=True, cheap=True)
+@bw.transform(pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, cheap=True)
 def rename(batch: bw.Batch, *, fields: dict[str, str]) -> bw.Batch:
     """Give fields new names, such as `{image: pixel_values, label: labels}`."""
     if absent := [name for name in fields if name not in batch]:
@@ -43,7 +43,9 @@ def rename(batch: bw.Batch, *, fields: dict[str, str]) -> bw.Batch:
     return renamed
 
 
-@bw.transform(pure=True, whole_batch=True, releases_gil=True, cheap=True, relabels=True)
+@bw.transform(
+    pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, cheap=True, relabels=True
+)
 def map_label(
     batch: bw.Batch, *, mapping: dict[str, int], default: int | None = None, field: str = "label"
 ) -> bw.Batch:
@@ -59,7 +61,7 @@ def map_label(
     return {**batch, field: np.array([mapping.get(value, default) for value in found], np.int64)}
 
 
-@bw.transform(pure=True, whole_batch=True, releases_gil=True, cheap=True)
+@bw.transform(pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, cheap=True)
 def one_hot(
     batch: bw.Batch, *, num_classes: Annotated[int, Field(gt=0, le=1 << 24)], field: str = "label"
 ) -> bw.Batch:

@@ -14,7 +14,7 @@ Move = Callable[[bw.Images, int | None], bw.Images]
 """Changes an image, or a mask that comes with the value that pads it."""
 
 
-@bw.transform(pure=True, whole_batch=True, releases_gil=True, needs="pixels")
+@bw.transform(pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, needs="pixels")
 def scale(
     batch: bw.Batch,
     *,
@@ -39,7 +39,7 @@ def scale(
     return bw.with_masks(batch, field, masks, resizer(heights, widths, interpolation))
 
 
-@bw.transform(pure=True, whole_batch=True, releases_gil=True, needs="pixels")
+@bw.transform(pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, needs="pixels")
 def center_crop(
     batch: bw.Batch, *, size: Size, fill: Level = 0, field: str = "image", masks: bw.Masks = None
 ) -> bw.Batch:
@@ -55,7 +55,7 @@ def _centred(spare: Any) -> Any:
     return np.where(spare < 0, -(-spare // 2), np.rint(spare / 2)).astype(np.int64)
 
 
-@bw.transform(pure=True, whole_batch=True, releases_gil=True, needs="pixels")
+@bw.transform(pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, needs="pixels")
 def rotate(
     batch: bw.Batch,
     *,

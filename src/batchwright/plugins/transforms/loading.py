@@ -18,7 +18,14 @@ def _is_mask(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {"gives_mask": arguments["mode"] == "index"}
 
 
-@bw.transform(pure=True, whole_batch=True, gives="pixels", refine=_is_mask)
+@bw.transform(
+    pure=True,
+    version=1,
+    libraries=("pillow", "simplejpeg"),
+    whole_batch=True,
+    gives="pixels",
+    refine=_is_mask,
+)
 def load_images(
     batch: bw.Batch,
     *,
@@ -48,7 +55,7 @@ def load_images(
     return {**batch, field: bw.Images.of(arrays)[rows]}
 
 
-@bw.transform(pure=True, whole_batch=True)
+@bw.transform(pure=True, version=1, whole_batch=True)
 def load_arrays(
     batch: bw.Batch, *, root: bw.Location | None = None, source: str = "path", field: str = "image"
 ) -> bw.Batch:

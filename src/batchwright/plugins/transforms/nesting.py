@@ -92,7 +92,14 @@ class View(BaseModel):
 
 
 @bw.transform(
-    nests=True, pure=True, whole_batch=True, releases_gil=True, cheap=True, moves_pixels=False
+    nests=True,
+    pure=True,
+    version=1,
+    reads=(),
+    whole_batch=True,
+    releases_gil=True,
+    cheap=True,
+    moves_pixels=False,
 )
 def views(
     batch: bw.Batch,

@@ -10,6 +10,8 @@ import batchwright as bw
 
 @bw.transform(
     pure=True,
+    version=1,
+    reads=(),
     whole_batch=True,
     releases_gil=True,
     cheap=True,
@@ -43,7 +45,9 @@ def as_target(mask: Any, name: str) -> Any:
     return planes[..., 0].astype(np.float32 if planes.dtype.kind == "f" else np.int64)
 
 
-@bw.transform(pure=True, whole_batch=True, releases_gil=True, cheap=True, needs="tensor")
+@bw.transform(
+    pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, cheap=True, needs="tensor"
+)
 def normalize(
     batch: bw.Batch,
     *,

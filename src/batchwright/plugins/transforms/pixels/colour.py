@@ -41,7 +41,7 @@ def color_jitter(
     return {**batch, field: jitter(images, orders, amounts, where=chosen)}
 
 
-@bw.transform(pure=True, whole_batch=True, releases_gil=True, needs="pixels")
+@bw.transform(pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, needs="pixels")
 def grayscale(batch: bw.Batch, *, channels: Literal[1, 3] = 1, field: str = "image") -> bw.Batch:
     """Keep only the luma (ITU-R 601), in one channel or in three equal ones."""
     from batchwright.plugins.transforms.pixels.loops.colour import grey
