@@ -5,6 +5,7 @@ A location is a string: `/data/a.png`, `s3://bucket/a.png` or `/data/images.zip/
 
 from batchwright.storage.archives import walk_tar
 from batchwright.storage.backends import Version, reads_side_by_side, version
+from batchwright.storage.encoded_files import EncodedFiles
 from batchwright.storage.files import (
     exists,
     identities,
@@ -22,8 +23,11 @@ from batchwright.storage.files import (
 from batchwright.storage.indexes import kept_indexes
 from batchwright.storage.patterns import expand
 from batchwright.storage.ranges import open_file, read_range, read_ranges, require_unchanged
+from batchwright.storage.snapshots import Snapshot
 
 __all__ = [
+    "EncodedFiles",
+    "Snapshot",
     "Version",
     "exists",
     "expand",

@@ -24,7 +24,7 @@ def with_one_kind_of_image(tables: dict[Any, dict[str, Any]]) -> dict[Any, dict[
     for name, columns in tables.items():
         image = columns.get("image")
         if image is None:
-            image = _Files(columns["path"])
+            image = bw.storage.EncodedFiles(columns["path"], _block_sizes(len(columns["path"])))
         elif kinds[name] == "arrays":
             image = _Arrays(image, name)
         path = columns["path"] if "path" in columns else _names(name, image, prefix)
@@ -48,19 +48,6 @@ def _names(source: Any, image: bw.Encoded, prefix: str) -> bw.Texts:
 
 def _block_sizes(count: int) -> Any:
     return np.diff([*range(0, count, _ROWS_IN_BLOCK), count])
-
-
-class _Files(bw.Encoded):
-    def __init__(self, paths: bw.Texts) -> None:
-        super().__init__(_block_sizes(len(paths)), is_remote="://" in paths[:1].tolist()[0])
-        self._paths = paths
-
-    def read_block(self, block: int, rows: Any) -> list[bytes]:
-        return list(bw.storage.read_each(self._paths[self.edges[block] + rows].tolist()))
-
-    def digest(self) -> bytes:
-        versions = ascii(bw.storage.versions(self._paths.tolist())).encode()
-        return hashlib.blake2b(self._paths.digest() + versions, digest_size=16).digest()
 
 
 class _Arrays(bw.Encoded):
