@@ -1,8 +1,9 @@
-"""State that release 0.1.0 saved. The fixtures are never regenerated: later releases open them."""
+"""State that earlier releases saved. Only the release that saved a fixture may record it again."""
 
 import json
 
 import pytest
+import recorded_cases
 import released_cases
 from support import FIXTURES, write_folder
 
@@ -21,7 +22,26 @@ def desk(tmp_path_factory):
     write_folder(folder / "unseen", dict.fromkeys("aceg", 4), first_seed=50)
     (folder / "glyphs").mkdir()
     draw_alphabet(folder / "glyphs", characters=6, writers=8)
-    return folder
+    return recorded_cases.write_data(folder)
+
+
+RECORDED = {
+    (version, name): stored
+    for version in (1, 2)
+    for name, stored in json.loads((FIXTURES / f"recorded-{version}.json").read_text()).items()
+}
+DREW_UNLABELLED = [(1, "weighted on arrays with -1"), (1, "pk on arrays with -1")]
+
+
+@pytest.mark.parametrize(("version", "name"), [it for it in RECORDED if it not in DREW_UNLABELLED])
+def test_a_recorded_state_resumes_with_the_same_spec(desk, monkeypatch, version, name):
+    monkeypatch.chdir(desk)
+    stored, pipeline = RECORDED[version, name], recorded_cases.build(name)
+    pipeline.load_state_dict(stored["state"])
+    drawn, expected = recorded_cases.delivered(pipeline), stored["remaining"]
+    if (version, name) == (1, "fractions by class"):  # That release left gaps in the labels.
+        drawn, expected = ([it.partition("|")[0] for it in own] for own in (drawn, expected))
+    assert drawn == expected != []
 
 
 @pytest.mark.parametrize("name", STORED)
