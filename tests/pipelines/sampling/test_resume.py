@@ -176,6 +176,23 @@ def test_five_samples_on_two_ranks():
     refused(padded, "rank=2", rank=2, world_size=2)
 
 
+@pytest.mark.parametrize(
+    ("size", "batch_size", "done", "world", "rest"),
+    [(19, 4, 4, 8, [16, 17, 18, 0, 1, 2, 3, 4]), (8, 1, 3, 4, [3, 4, 5, 6, 7, 0, 1, 2])],
+)
+@pytest.mark.parametrize("sampler", ["sequential", "random", "block_shuffle"])
+def test_a_rest_that_the_ranks_cannot_share_is_padded(sampler, size, batch_size, done, world, rest):
+    spec = numbers_spec(size, sampler=sampler, batch_size=batch_size)
+    order, second_epoch = map(ids, epochs(registry.build(spec)))
+    list((first := registry.build(spec)).steps(done))
+    ranks = [registry.build(spec, rank=rank, world_size=world) for rank in range(world)]
+    for pipeline in ranks:
+        pipeline.load_state_dict(first.state_dict())
+    for expected in ([order[place] for place in rest], second_epoch):
+        seen = [number for step in zip(*ranks, strict=True) for number in ids(step)]
+        assert sorted(seen) == sorted(expected)
+
+
 def test_ranks_share_out_the_same_episodes_and_augmentations(glyphs):
     spec = episode_spec(glyphs, n_episodes=6)
     spec["transforms"].insert(4, "speckle")

@@ -14,7 +14,8 @@ class Layout:
 
     What all ranks have consumed is therefore a prefix of the order, and one number resumes it on
     any world size. Laying out the rest from a step's edge gives the same steps again. With
-    `can_draw_more`, a last step that cannot be balanced is filled with `extra` units.
+    `can_draw_more`, a last step that cannot be balanced is filled with `extra` units. Without it,
+    the rest of a resumed epoch is padded instead, so that every saved place can be resumed.
     `in_turn` deals a run one unit at a time, so that neighbours go to different ranks.
     """
 
@@ -42,9 +43,9 @@ class Layout:
             count -= count % ranks
         elif remainder == "pad":
             count += -count % ranks
-        elif remainder == "balance" and can_draw_more and (batch_size == 1 or count < ranks):
-            self.extra = -count % ranks
-            count += self.extra
+        elif remainder == "balance" and (batch_size == 1 or count < ranks):
+            self.extra = -count % ranks if can_draw_more else 0
+            count += -count % ranks if can_draw_more or start else 0
         if count == start == 0:
             raise SpecError(
                 f"an epoch of {total} items would be empty with batch_size {batch_size} on {ranks} "
