@@ -31,6 +31,10 @@ class DataError(BatchwrightError):
     """The data is missing, broken, or not what the spec needs."""
 
 
+class ServerError(DataError):
+    """The server that holds the data is busy, failing or out of reach. No sample is to blame."""
+
+
 class PluginError(BatchwrightError):
     """A plugin failed to load or broke its contract."""
 
