@@ -1,19 +1,24 @@
 """Each fault ends in one clear error, leaves nothing behind, and can be resumed from."""
 
+import ctypes
 import gc
 import multiprocessing
 import os
+import resource
 import shutil
 import signal
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pytest
 from support import (
+    REPOSITORY,
     assert_mentions,
     assert_same,
     episode_spec,
@@ -27,6 +32,7 @@ from support import (
 
 from batchwright import DataError, SpecError, registry
 
+FORK = {"workers": 2, "multiprocessing_context": "fork"}
 MODES = [{"workers": 0}, {"workers": 2}, {"multiprocessing_context": "fork"}]
 
 
@@ -156,25 +162,143 @@ def test_leaving_in_the_middle_of_a_pass(children, photos, loader, how):
     assert not children()
 
 
-def test_workers_end_when_the_trainer_is_killed():
-    script = """
-import multiprocessing, os, signal
-from support import numbers_spec
+class HoldsTheGil:
+    """In a worker, it says so and then never lets go."""
+
+    def __init__(self, report):
+        self.report, self.trainer = report, os.getpid()
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        if os.getpid() != self.trainer:
+            (self.report / str(os.getpid())).touch()
+            ctypes.PyDLL(None).sleep(60)
+        return {"id": index}
+
+
+def soon(condition, seconds=40):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return condition()
+
+
+def is_dead(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "loader"),
+    [
+        *[(method, "pipeline") for method in ("fork", "spawn", "forkserver")],
+        ("fork", "pipeline.dataloader(num_workers=2)"),
+    ],
+)
+def test_workers_that_hold_the_gil_end_when_the_trainer_is_killed(tmp_path, method, loader):
+    script = f"""
+import pathlib
+from test_faults import HoldsTheGil
 from batchwright import registry
-pipeline = registry.build(numbers_spec(99, loader={"multiprocessing_context": "fork", "workers": 2}))
-next(iter(pipeline))
-print(*(child.pid for child in multiprocessing.active_children()), flush=True)
-os.kill(os.getpid(), signal.SIGKILL)
+spec = {{"batch_size": 1, "loader": {FORK | {"multiprocessing_context": method}}}}
+pipeline = registry.build(spec, dataset=HoldsTheGil(pathlib.Path({str(tmp_path)!r})))
+list({loader})
 """
-    workers = python(
-        "-c", script, check=False
-    ).stdout.split()  # Returns when all have closed the pipe.
-    alive = [psutil.Process(int(pid)) for pid in workers if psutil.pid_exists(int(pid))]
-    psutil.wait_procs(alive, timeout=1)
-    assert len(workers) == 2
-    assert all(
-        not process.is_running() or process.status() == psutil.STATUS_ZOMBIE for process in alive
-    )
+    folders = [
+        os.environ.get("PYTHONPATH", ""),
+        str(Path(__file__).parent),
+        str(REPOSITORY / "tests"),
+    ]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
+    trainer = subprocess.Popen([sys.executable, "-c", script], env=environment)
+    assert soon(lambda: len(os.listdir(tmp_path)) == 2, 120)
+    workers = [psutil.Process(int(pid)) for pid in os.listdir(tmp_path)]
+    time.sleep(0.1)
+    trainer.kill()
+    assert soon(lambda: all(map(is_dead, workers)), 10)
+    trainer.wait()
+
+
+def test_workers_outlive_the_thread_that_started_them():
+    with registry.build(numbers_spec(400, batch_size=1, loader=FORK | {"timeout": 20})) as pipeline:
+        batches = iter(pipeline)
+        with ThreadPoolExecutor(1) as thread:
+            first = thread.submit(next, batches).result()
+        assert ids([first, *batches]) == list(range(400))
+
+
+def reap_all(*_):
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+@pytest.mark.parametrize("handler", [signal.SIG_IGN, reap_all])
+def test_a_trainer_that_takes_no_status_of_its_children(handler):
+    earlier = signal.signal(signal.SIGCHLD, handler)
+    try:
+        with registry.build(numbers_spec(8, loader=FORK)) as pipeline:
+            assert ids(pipeline) == list(range(8))
+        with pytest.raises(DataError, match=r"a worker process .* on sample 21"):
+            list(registry.build(faulty("die", workers=2)))
+    finally:
+        signal.signal(signal.SIGCHLD, earlier)
+
+
+def test_a_worker_that_stops_between_jobs_times_out(children):
+    loader = FORK | {"workers": 1, "timeout": 1}
+    with registry.build(numbers_spec(400, batch_size=1, loader=loader)) as pipeline:
+        next(batches := iter(pipeline))
+        time.sleep(0.2)
+        os.kill(children()[0].pid, signal.SIGSTOP)
+        with pytest.raises(DataError, match=r"loader\.timeout"):
+            list(batches)
+
+
+STARTS_BADLY = """
+import sys, time
+if __name__ != "__main__":
+    time.sleep(60) if sys.argv[1] == "hang" else sys.exit(3)
+from batchwright import registry
+from batchwright.pipelines.execution import pool
+pool._START_SECONDS = 2
+loader = {"workers": 1, "timeout": 1, "multiprocessing_context": "spawn"}
+more_than_a_pipe_holds = [{"id": at} for at in range(50_000)]
+list(registry.build({"batch_size": 1, "loader": loader}, dataset=more_than_a_pipe_holds))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("how", "message"), [("hang", "stuck as it imports"), ("exit", "code 3")])
+def test_a_spawned_worker_that_never_starts(tmp_path, how, message):
+    (tmp_path / "train.py").write_text(STARTS_BADLY)
+    assert message in python(str(tmp_path / "train.py"), how, check=False).stderr
+
+
+@contextmanager
+def files_of_at_most(size):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_limit_on_the_size_of_files(photos):
+    expected = list(registry.build(folder_spec(photos)))
+    with files_of_at_most(100 << 30), registry.build(folder_spec(photos, loader=FORK)) as pipeline:
+        assert_same(list(pipeline), expected)
+        pipeline.set_epoch(0)
+        assert_same(list(pipeline.dataloader(num_workers=2)), expected)
+    large = [{"x": bytes(20 << 20)}]
+    with files_of_at_most(16 << 20), pytest.raises(DataError, match="ulimit -f"):
+        list(registry.build({"batch_size": 1, "loader": FORK}, dataset=large))
 
 
 def with_small_mount(folder, size, script):
@@ -196,6 +320,7 @@ spec = folder_spec({str(photos)!r}, ["load_images", {{"type": "scale", "size": [
 with registry.build(spec) as pipeline:
     print(len(list(pipeline)), len(list(pipeline.dataloader(num_workers=1))))
 import os
+import resource
 os.system("cat /dev/zero > /dev/shm/ballast")
 print(len(list(registry.build(spec))))
 """

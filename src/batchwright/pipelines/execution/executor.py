@@ -86,7 +86,7 @@ class Executor:
                 pool.run(jobs),
                 threads,
                 threads + 1,
-                None,
+                plan.loader.timeout,
             )
             with closing(_flattened(finished)) as outputs:
                 for output in outputs:

@@ -2,28 +2,28 @@
 
 import multiprocessing.util
 import os
-import signal
 import sys
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from multiprocessing import Pipe
 from multiprocessing.connection import wait
 from typing import Any
 
 from batchwright.errors import DataError, explain
-from batchwright.pipelines.execution.worker import Channel, serve
+from batchwright.pipelines.execution.channel import Channel
+from batchwright.pipelines.execution.worker import serve
 from batchwright.pipelines.ops.outputs import Output
 from batchwright.pipelines.planning.plan import Plan
 from batchwright.pipelines.sampling.order import Job
 from batchwright.pipelines.system import transport
 from batchwright.pipelines.system.forking import signals_deferred, stop, worker_context
-from batchwright.pipelines.system.shared_memory import SharedFile
+from batchwright.pipelines.system.lifetime import ending_of
 from batchwright.pipelines.system.shared_pickle import SharedPickle
 from batchwright.pipelines.system.threads import timed_out
 
 _POLL_SECONDS = 0.1
+_START_SECONDS = 20  # Beyond `loader.timeout`, for a spawned worker to import and unpickle.
 
 Fetch = Callable[[], list[Output]]
 """Copies a finished job's outputs out of shared memory."""
@@ -42,15 +42,13 @@ class Pool:
         self._finished: dict[int, int] = {}
         self._processes: list[Any] = []
         with signals_deferred():
-            (jobs_out, jobs_in), (results_out, results_in) = Pipe(False), Pipe(False)
-            file, slots = SharedFile(), self._in_flight + unfetched + 1
-            self._ours = Channel(results_out, jobs_in, file, slots, count)
-            self._theirs = Channel(jobs_out, results_in, file, slots, count)
-            self._ours.board(0)
+            try:
+                self._ours, self._theirs = Channel.pair(self._in_flight + unfetched + 1, count)
+            except OSError as error:
+                raise _cannot_start(error) from error
             # Unlike `atexit`, this runs in a process that multiprocessing started, and in no fork.
-            handles = [jobs_out, jobs_in, results_out, results_in, file]
             self._stop = multiprocessing.util.Finalize(
-                self, _stop, (self._processes, handles), exitpriority=0
+                self, _stop, (self._processes, self._ours, self._theirs), exitpriority=0
             )
             _pools.add(self)
 
@@ -82,56 +80,57 @@ class Pool:
             try:
                 self._processes[-1].start()
             except OSError as error:
-                raise DataError(
-                    f"cannot start a worker process ({explain(error)}). Lower `loader.workers`; "
-                    "`loader: {workers: 0}` runs inline."
-                ) from error
+                raise _cannot_start(error) from error
 
     def _take(self) -> Fetch:
-        channel, number, started = self._ours, self._taken, time.monotonic()
-        timeout = self._plan.loader.timeout
+        channel, number, timeout = self._ours, self._taken, self._plan.loader.timeout
+        since, has_started = time.monotonic(), False
         while number not in self._finished:
             is_ready = wait([channel.incoming], _POLL_SECONDS)
             self._require_alive()
             if is_ready and (message := channel.receive()):
                 self._finished[message[0]] = message[1]
             elif timeout:
-                busy = [it for it in map(channel.activity_of, range(channel.workers)) if it[1]]
-                if not busy:  # The workers are still importing.
-                    started = time.monotonic()
-                elif time.monotonic() - started > timeout:
-                    raise timed_out(timeout, min(busy)[1])
+                boards = {board.job: board for board in map(channel.board, range(channel.workers))}
+                if not has_started and max(boards) >= 0:
+                    has_started, since = True, since if number else time.monotonic()
+                waited = time.monotonic() - since
+                if has_started and waited > timeout:
+                    raise timed_out(timeout, boards[number].whereabouts if number in boards else "")
+                if waited > timeout + _START_SECONDS:
+                    raise timed_out(timeout, " as it imports your code or unpickles the dataset")
         self._taken += 1
         count, buffers = self._finished.pop(number), self._plan.collate.buffers
-        return partial(transport.receive, count, channel.file, channel.slot_of(number), buffers)
+        return partial(transport.receive, count, channel.slot_of(number), buffers)
 
     def _require_alive(self) -> None:
         for worker, process in enumerate(self._processes):
-            if (code := process.exitcode) is not None:
-                how = (
-                    f"was killed by {signal.Signals(-code).name}"
-                    if code < 0
-                    else f"exited with code {code}"
-                )
+            if ending := ending_of(process):
                 raise DataError(
-                    f"a worker process {how}{self._ours.activity_of(worker)[1]}. If memory ran "
-                    "out, lower `loader.workers` or `cache.max_size`; `loader: {workers: 0}` runs "
-                    "inline."
+                    f"a worker process {ending}{self._ours.board(worker).whereabouts}. If memory "
+                    "ran out, lower `loader.workers` or `cache.max_size`; `loader: {workers: 0}` "
+                    "runs inline."
                 )
 
 
-def _stop(processes: list[Any], handles: list[Any]) -> None:
+def _cannot_start(error: OSError) -> DataError:
+    return DataError(
+        f"cannot start a worker process ({explain(error)}). Lower `loader.workers` or "
+        "`loader.prefetch`; `loader: {workers: 0}` runs inline."
+    )
+
+
+def _stop(processes: list[Any], *channels: Channel) -> None:
     stop(*processes)
-    for handle in handles:
-        handle.close()
+    for channel in channels:
+        channel.close()
 
 
 def _drop_inherited(plan: Plan) -> None:
     """In a forked worker, let go of what belongs to other pipelines, so that they can free it."""
     for pool in _pools:
         if pool._plan is not plan:
-            for channel in (pool._ours, pool._theirs):
-                _stop([], [channel.incoming, channel.outgoing, channel.file])
+            _stop([], pool._ours, pool._theirs)
             pool._shared.release()
     for other in open_plans.values():
         if other is not plan and other.cached:

@@ -4,13 +4,9 @@ import ctypes
 import multiprocessing
 import os
 import signal
-import struct
 import sys
-import threading
 import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from typing import Any, cast
 
 import torch
@@ -20,51 +16,17 @@ from batchwright.data import activity
 from batchwright.data.batches import to_samples
 from batchwright.data.buffers import fresh
 from batchwright.errors import DataError, explain
+from batchwright.pipelines.execution.channel import Channel
 from batchwright.pipelines.ops.chunk import Chunk
 from batchwright.pipelines.ops.outputs import Failed, Output
 from batchwright.pipelines.planning.plan import Plan
 from batchwright.pipelines.sampling.order import Job
 from batchwright.pipelines.system import transport
-from batchwright.pipelines.system.shared_memory import SharedFile
+from batchwright.pipelines.system.lifetime import die_with_parent
 from batchwright.pipelines.system.shared_pickle import SharedPickle
 from batchwright.pipelines.system.torch_modes import without_torch_modes
 
-_MESSAGE = struct.Struct("qq")  # A pipe never splits so little, so all workers share one, unlocked.
-_NUMBER = struct.Struct("q")
-_BOARD_BYTES = activity.SIZE + _NUMBER.size
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
-_PARENT_POLL_SECONDS = 0.5
-
-
-@dataclass
-class Channel:
-    """One side's ends of a pool's two pipes. A job, and then its outputs, lie in a slot."""
-
-    incoming: Connection
-    outgoing: Connection
-    file: SharedFile
-    slots: int
-    workers: int
-
-    def send(self, number: int, parts: list[memoryview]) -> None:
-        count = transport.send(parts, self.file, self.slot_of(number))
-        os.write(self.outgoing.fileno(), _MESSAGE.pack(number, count))
-
-    def receive(self) -> tuple[int, int] | None:
-        """A job's number and how many parts its slot holds, unless the other side has gone."""
-        message = os.read(self.incoming.fileno(), _MESSAGE.size)
-        return _MESSAGE.unpack(message) if message else None
-
-    def slot_of(self, number: int) -> int:
-        return 1 + number % self.slots  # The first holds the boards.
-
-    def board(self, worker: int) -> memoryview:
-        """What a worker is busy with, followed by the number of its job."""
-        return self.file.map(self.workers * _BOARD_BYTES)[worker * _BOARD_BYTES :].data
-
-    def activity_of(self, worker: int) -> tuple[int, str]:
-        board = self.board(worker)
-        return _NUMBER.unpack_from(board, activity.SIZE)[0], activity.read(board)
 
 
 @without_torch_modes
@@ -86,11 +48,18 @@ def serve(
     )
     while message := channel.receive():
         number, count = message
-        _NUMBER.pack_into(board, activity.SIZE, number)
-        job = transport.receive(count, channel.file, channel.slot_of(number), fresh)
-        with activity.recorded_in(board):
+        board.begin(number)
+        job = transport.receive(count, channel.slot_of(number), fresh)
+        with activity.recorded_in(board.activity):
             parts = _run(plan, job)
-        channel.send(number, parts)
+        try:
+            channel.send(number, parts)
+        except OSError as error:
+            problem = DataError(
+                f"a worker process cannot hand over its batches ({explain(error)}). Raise "
+                "`ulimit -f` or the limit on memory, or set `loader: {workers: 0}`."
+            )
+            channel.send(number, transport.pickled([Failed(job, problem)]))
         del parts
 
 
@@ -99,7 +68,7 @@ def _set_up_process() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The trainer's own handler is not for us.
     signal.set_wakeup_fd(-1)
     multiprocessing.current_process().daemon = True  # A pipeline in a stage starts no workers.
-    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    die_with_parent()
     # The workers use the cores already, and a thread pool from before a fork has no threads.
     torch.set_num_threads(1)
     os.environ["OPENCV_FOR_THREADS_NUM"] = "1"
@@ -109,15 +78,6 @@ def _set_up_process() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-
-
-def _exit_with_parent(parent_id: int) -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    # The parent seems alive for as long as any process that it forked later is.
-    while parent.is_alive() and os.getppid() == parent_id:
-        parent.join(_PARENT_POLL_SECONDS)
-    os._exit(1)
 
 
 def _run(plan: Plan, job: Job) -> list[memoryview]:

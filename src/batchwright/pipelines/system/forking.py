@@ -15,6 +15,7 @@ from multiprocessing.context import BaseContext, ForkContext
 from typing import Any
 
 from batchwright.errors import DataError
+from batchwright.pipelines.system.lifetime import die_with_parent, ending_of
 
 _PATIENCE_SECONDS = (1, 4, 30)
 
@@ -96,6 +97,7 @@ def _run(
         own.send(None)
         own.recv()
     _install(handlers)
+    die_with_parent()
     target(*args)
 
 
@@ -103,9 +105,11 @@ def stop(*processes: Any) -> None:
     """Kill processes that hold nothing that needs a graceful end."""
     started = [process for process in processes if process.pid is not None]
     for process in started:
-        process.kill()
+        if not ending_of(process):  # Otherwise its id may be another process's by now.
+            process.kill()
     for process in started:
-        process.join()
+        while not ending_of(process):
+            process.join()
         process.close()
 
 

@@ -3,6 +3,8 @@
 import ctypes
 import mmap
 import os
+import resource
+import sys
 import tempfile
 import weakref
 from multiprocessing.context import get_spawning_popen
@@ -21,6 +23,12 @@ HAS_MEMORY_FILES = _memfd_create is not None
 def is_spawning() -> bool:
     """Whether the pickle that is being made will start a child process."""
     return get_spawning_popen() is not None
+
+
+def largest_file() -> int:
+    """The bytes that `ulimit -f` allows, which count for a file in memory and for its holes too."""
+    limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    return sys.maxsize if limit == resource.RLIM_INFINITY else limit
 
 
 class LargeBuffers(list[memoryview]):

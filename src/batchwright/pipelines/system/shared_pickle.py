@@ -5,6 +5,8 @@ import mmap
 import pickle
 import uuid
 import weakref
+from multiprocessing.context import get_spawning_popen
+from multiprocessing.reduction import DupFd
 from typing import Any, Generic, TypeVar
 
 from batchwright.errors import SpecError, explain
@@ -40,7 +42,8 @@ class SharedPickle(Generic[Contents]):
             ) from error
         if large and not self._holds(large):
             self._store(large)
-        return _unpack, (self._name, payload, self._file if large else None, self._edges)
+        sent = _beside_the_pipe(payload) if is_spawning() else payload
+        return _unpack, (self._name, sent, self._file if large else None, self._edges)
 
     def release(self) -> None:
         self._file, self._edges = None, []
@@ -62,8 +65,16 @@ class SharedPickle(Generic[Contents]):
             start += len(buffer) + -len(buffer) % _ALIGNMENT
 
 
+def _beside_the_pipe(payload: bytes) -> Any:
+    """`Process.start` would wait for ever to write this to a child that hangs or dies early."""
+    file = SharedFile()
+    file.write(payload, 0)
+    weakref.finalize(get_spawning_popen(), lambda: file.close())  # The lambda keeps it open.
+    return DupFd(file.descriptor)
+
+
 def _unpack(
-    name: str, payload: bytes | None, file: SharedFile | None, edges: list[tuple[int, int]]
+    name: str, payload: Any, file: SharedFile | None, edges: list[tuple[int, int]]
 ) -> SharedPickle[Any]:
     if original := _alive.get(name):
         return original
@@ -71,6 +82,9 @@ def _unpack(
         raise SpecError(
             "this pipeline's dataset or components could not be pickled. Build it anew."
         )
+    if not isinstance(payload, bytes):
+        with open(payload.detach(), "rb") as stream:
+            payload = stream.read()
     buffers = []
     if file is not None:
         memory = memoryview(mmap.mmap(file.descriptor, 0, access=mmap.ACCESS_COPY))

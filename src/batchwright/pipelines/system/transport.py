@@ -7,7 +7,8 @@ than making the batch.
 import io
 import pickle
 import weakref
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,29 +21,61 @@ from batchwright.pipelines.system.shared_memory import LargeBuffers, SharedFile
 from batchwright.pipelines.system.torch_modes import without_torch_modes
 
 _SMALLEST_OUT_OF_BAND = 1 << 12
-_SLOT_BYTES = 1 << 38  # Slots are far apart in a sparse file, so a result of any size fits.
 
 _destinations: weakref.WeakValueDictionary[int, Buffers] = weakref.WeakValueDictionary()
 
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if (
-            type(value) is torch.Tensor
-            and value.layout == torch.strided
-            and not value.requires_grad
-        ):
-            flat = value.contiguous().view(-1).view(torch.uint8).numpy()
-            return _tensor, (flat, value.dtype, tuple(value.shape))
+        if _is_plain_tensor(value):
+            return _reduced(value)
         if isinstance(value, Texts | Encoded):  # Just these rows, not the dataset's whole column.
             return list, (value.values(),)
         return NotImplemented
 
 
-def _tensor(data: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
-    if not len(data):
-        return torch.empty(shape, dtype=dtype)
-    return torch.from_numpy(data).view(dtype).view(shape)
+def _is_plain_tensor(value: Any) -> bool:
+    """Whether its bytes, type, shape and strides are all there is to it. torch pickles the rest."""
+    return (
+        type(value) is torch.Tensor
+        and value.layout == torch.strided
+        and value.is_cpu
+        and not (value.requires_grad or value.is_quantized or value.is_nested or vars(value))
+        and not (value.is_conj() or value.is_neg())
+    )
+
+
+def _reduced(tensor: torch.Tensor) -> tuple[Any, ...]:
+    shape, strides = tuple(tensor.shape), tensor.stride()
+    if not tensor.numel():
+        return _empty, (tensor.dtype, shape, strides)
+    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    if span > tensor.numel():  # What lies in the gaps, perhaps a whole dataset, stays behind.
+        values = _without_repeats(tensor).clone(memory_format=torch.contiguous_format)
+        return _with_gaps, (values, shape, strides)
+    data = tensor.as_strided((span,), (1,)).view(torch.uint8).numpy()
+    return _tensor, (data, tensor.dtype, shape, strides)
+
+
+def _without_repeats(tensor: torch.Tensor) -> torch.Tensor:
+    """Undo `expand`."""
+    return tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+
+
+def _empty(dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int]) -> torch.Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype)
+
+
+def _with_gaps(values: torch.Tensor, shape: Sequence[int], strides: Sequence[int]) -> torch.Tensor:
+    tensor = _empty(values.dtype, shape, strides)
+    _without_repeats(tensor).copy_(values)
+    return tensor
+
+
+def _tensor(
+    data: Any, dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int]
+) -> torch.Tensor:
+    return torch.from_numpy(data).view(dtype).as_strided(shape, strides)
 
 
 def pickled(value: Any) -> list[memoryview]:
@@ -52,9 +85,9 @@ def pickled(value: Any) -> list[memoryview]:
     return [stream.getbuffer(), *buffers]
 
 
-def send(parts: list[memoryview], file: SharedFile, slot: int) -> int:
+def send(parts: list[memoryview], file: SharedFile) -> int:
     """Write what `pickled` gave. The small number that it returns is for `receive`."""
-    offset = slot * _SLOT_BYTES
+    offset = 0
     for part in [np.array([len(part) for part in parts], np.int64).data, *parts]:
         file.write(part, offset)
         offset += part.nbytes
@@ -62,10 +95,10 @@ def send(parts: list[memoryview], file: SharedFile, slot: int) -> int:
 
 
 @without_torch_modes
-def receive(count: int, file: SharedFile, slot: int, allocate: Allocator) -> Any:
+def receive(count: int, file: SharedFile, allocate: Allocator) -> Any:
     sizes = np.empty(count, np.int64)
-    file.read_into(sizes.view(np.uint8), slot * _SLOT_BYTES)
-    offset, parts = slot * _SLOT_BYTES + sizes.nbytes, []
+    file.read_into(sizes.view(np.uint8), 0)
+    offset, parts = sizes.nbytes, []
     for size in sizes.tolist():
         parts.append(allocate(size))
         file.read_into(parts[-1], offset)
@@ -79,15 +112,13 @@ class SharedMemoryCollate:
     def __init__(self, then: Callable[[Any], Any], slots: int, buffers: Buffers) -> None:
         self._then, self._slots, self._address = then, slots, id(buffers)
         _destinations[self._address] = buffers
-        self._file: SharedFile | None = None
+        self._files: defaultdict[int, SharedFile] = defaultdict(SharedFile)  # A worker's own.
         self._sent = 0
 
     def __call__(self, batch: Any) -> Any:
-        self._file = self._file or SharedFile()  # Each worker makes its own.
         self._sent += 1
-        slot = self._sent % self._slots
-        count = send(pickled(self._then(batch)), self._file, slot)
-        return _Receipt(count, self._file.path, slot, self._address)
+        file = self._files[self._sent % self._slots]
+        return _Receipt(send(pickled(self._then(batch)), file), file.path, self._address)
 
 
 class _Receipt:
@@ -98,8 +129,8 @@ class _Receipt:
         return _collect, self._details
 
 
-def _collect(count: int, path: str, slot: int, address: int) -> Any:
-    return receive(count, SharedFile(path), slot, _destinations.get(address, fresh))
+def _collect(count: int, path: str, address: int) -> Any:
+    return receive(count, SharedFile(path), _destinations.get(address, fresh))
 
 
 def unchanged(value: Any) -> Any:
