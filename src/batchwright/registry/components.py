@@ -56,6 +56,11 @@ class _Options(TypedDict, total=False):
     training_only: bool
     draws_afresh: bool
     ranks_take_turns: bool
+    fixed: bool
+    uses_labels: bool
+    smallest_class: int
+    renames: Mapping[str | int, Sequence[str]]
+    normalizes: tuple[Any, Any]
     relabels: bool
     gives_mask: bool
     moves_pixels: bool

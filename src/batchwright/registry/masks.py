@@ -93,9 +93,14 @@ def give_masks(stages: Sequence[Stage], declared: Masks) -> tuple[Stage, ...]:
     loaded = {stage.field for stage in every if stage.traits.gives_mask}
     loaders = (stage.field for stage in every if stage.traits.gives == "pixels")
     image = next((field for field in loaders if field not in {*loaded, *fills}), "image")
-    known = _under_every_name(fills, stages)
+    known = dict(fills)
 
     def completed(stage: Stage, is_chosen: bool = False) -> Stage:
+        stage = with_own_masks(stage, is_chosen)
+        known.update(_under_every_name(known, [stage]))
+        return stage
+
+    def with_own_masks(stage: Stage, is_chosen: bool) -> Stage:
         inner = partial(completed, is_chosen=is_chosen or not stage.func.traits.pure)
         stage = stage.with_nested(lambda it: Stages(tuple(map(inner, it.stages)), it.path))
         if not _takes_masks(stage):
@@ -131,15 +136,20 @@ def give_collate_masks(collate: Stage, stages: Sequence[Stage], declared: Masks)
 
 
 def _under_every_name(fills: dict[str, int], stages: Sequence[Stage]) -> dict[str, int]:
-    """A mask keeps its fill in the fields that `views` and `rename` make of it."""
+    """A mask keeps its fill under the new names that stages give it."""
     for stage in (inner for outer in stages for inner in outer.walk()):
-        if stage.name == "views":
-            views = stage.keywords.get("views", ())
-            fills = {f"{view}_{name}": fills[name] for view in views for name in fills} | fills
-        elif stage.name == "rename":
-            new = stage.keywords.get("fields", {})
-            fills = {new[name]: fills[name] for name in fills if name in new} | fills
+        renames = stage.traits.renames
+        fills = {new: fills[old] for old in fills for new in renames.get(old, ())} | fills
     return fills
+
+
+def masks_at_the_start(stages: Sequence[Stage], declared: Masks) -> frozenset[str | int]:
+    """The fields of the dataset's samples, or the parts of its tuples, that are masks."""
+    found: set[str | int] = {*mask_fills(declared)}
+    for stage in reversed([inner for outer in stages for inner in outer.walk()]):
+        found |= {*mask_fills(stage.keywords["masks"])} if _takes_masks(stage) else set()
+        found |= {old for old, new in stage.traits.renames.items() if found.intersection(new)}
+    return frozenset(found)
 
 
 def _takes_masks(stage: Stage) -> bool:

@@ -37,6 +37,8 @@ class Stage(partial[Any]):
         """The component's, as its arguments and the stages inside it change them."""
         refine = self.func.refine
         own = replace(self.func.traits, **refine(self.keywords)) if refine else self.func.traits
+        if own.fixed is None:
+            own = replace(own, fixed=self.keywords.get("fixed") is True)
         return own.around([stage.traits for inner in self.nested for stage in inner.stages])
 
     @cached_property

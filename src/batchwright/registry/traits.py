@@ -1,8 +1,8 @@
 """What a component promises about itself."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 FieldKind = Literal["pixels", "tensor"]
 
@@ -43,6 +43,16 @@ class Traits:
     """A sampler whose batches are independent draws, so that an epoch may have a few more."""
     ranks_take_turns: bool = False
     """A sampler whose neighbouring items must go to different ranks."""
+    fixed: bool | None = None
+    """A sampler whose epochs all repeat the first. By default its argument `fixed` says."""
+    uses_labels: bool = True
+    """For a sampler that takes `labels`: with these arguments it goes by them."""
+    smallest_class: int = 0
+    """A sampler of episodes never draws a class with fewer examples."""
+    renames: Mapping[str | int, Sequence[str]] = field(default_factory=dict)
+    """The new names that it gives to a field, or to the part of a tuple at a position."""
+    normalizes: tuple[Any, Any] | None = None
+    """The mean that it subtracts and the deviation that it divides by."""
     relabels: bool = False
     """It gives each label another, by that label alone, so the classes' names can follow."""
     gives_mask: bool = False

@@ -68,7 +68,7 @@ def _check_classes(expand: Expand, recipe: Recipe, first: Schedule) -> Chunk:
         return drawn
     sizes, edges = expand.source.index.by_class.sizes, first.order.edges
     items = np.argsort(sizes, kind="stable")  # So that the smallest classes meet in an episode.
-    items = items[sizes[items] >= (recipe.sampler.keywords.get("min_class_size") or 0)]
+    items = items[sizes[items] >= recipe.sampler.traits.smallest_class]
     way = min(first.layout.batch_size if edges is None else np.diff(edges).min(), len(items))
     starts = [*range(0, len(items) - way + 1, way), len(items)]  # The last takes the rest too.
     return expand(Chunk(Job(0, items, np.arange(len(items)), [starts], stacked=True)))

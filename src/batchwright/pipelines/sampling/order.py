@@ -123,7 +123,7 @@ class Scheduler:
     def __init__(self, recipe: Recipe, index: Index) -> None:
         self._recipe, self._index, self._sampler = recipe, index, recipe.sampler
         self._recent: dict[int, Order] = {}
-        self.is_fixed = self._sampler.keywords.get("fixed") is True
+        self.is_fixed = bool(self._sampler.traits.fixed)
         first, given = self.order(0), recipe.settings.batch_size
         self.first_digest = first.digest()
         self._stacked = first.edges is not None and recipe.is_episodic and given is not None

@@ -47,7 +47,7 @@ def _require_labels(index: Index, recipe: Recipe) -> None:
     """A sampler that goes by the labels needs them to be those of the samples."""
     sampler, problem = recipe.sampler, None
     takes_labels = "labels" in sampler.func.inputs.values()
-    if not (recipe.is_episodic or (takes_labels and sampler.keywords.get("balanced", True))):
+    if not (recipe.is_episodic or (takes_labels and sampler.traits.uses_labels)):
         return
     if isinstance(index.dataset, Labelled):
         index.dataset.checks_samples, problem = True, index.dataset.problem

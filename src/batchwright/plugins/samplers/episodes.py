@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -25,7 +25,11 @@ def _rising(ends: tuple[int, int]) -> tuple[int, int]:
 Range = Annotated[tuple[PositiveInt, PositiveInt], AfterValidator(_rising)]
 
 
-@bw.sampler(per_class=True, draws_afresh=True)
+def _traits(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {"fixed": arguments["fixed"], "smallest_class": arguments["min_class_size"] or 0}
+
+
+@bw.sampler(per_class=True, draws_afresh=True, refine=_traits)
 def episodic(
     size: int,
     *,

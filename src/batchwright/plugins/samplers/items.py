@@ -67,7 +67,7 @@ def subset_random(
     return rng.permutation(indices)
 
 
-@bw.sampler(training_only=True)
+@bw.sampler(training_only=True, refine=lambda given: {"uses_labels": given["balanced"]})
 def weighted(
     size: int,
     labels: Any,

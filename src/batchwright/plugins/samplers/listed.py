@@ -13,7 +13,7 @@ from batchwright.plugins.datasets.episode_lists import ListedEpisode, read_episo
 from batchwright.plugins.datasets.listings import clean_path
 
 
-@bw.sampler(per_class=True, pure=True)
+@bw.sampler(per_class=True, pure=True, refine=lambda given: {"fixed": given["fixed"]})
 def replay(*, by_class: bw.ByClass, path: bw.Location, fixed: bool = True) -> list[bw.Episode]:
     """The episodes of a JSON Lines file, such as `batchwright export` writes, in its order.
 

@@ -1,5 +1,7 @@
 """Stages that name and recode the fields of a sample."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -7,8 +9,18 @@ from pydantic import Field
 
 import batchwright as bw
 
+_on_fields = partial(
+    bw.transform, pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, cheap=True
+)
+_USUAL_PARTS = ["image", "label"]
 
-@bw.transform(pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, cheap=True)
+
+def _names_of_parts(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    names = [] if arguments["key"] else arguments["keys"] or _USUAL_PARTS
+    return {"renames": {at: [name] for at, name in enumerate(names)}}
+
+
+@_on_fields(refine=_names_of_parts)
 def convert_dict(
     batch: bw.Batch | list[Any], *, key: str | None = None, keys: list[str] | None = None
 ) -> bw.Batch:
@@ -18,7 +30,7 @@ def convert_dict(
     """
     if key and keys:
         raise ValueError("give `key` or `keys`, not both")
-    names = [key] if key else keys or ["image", "label"]
+    names = [key] if key else keys or _USUAL_PARTS
     if isinstance(batch, dict):
         if absent := [name for name in names if name not in batch]:
             raise ValueError(f"the samples already have the fields {list(batch)}, but not {absent}")
@@ -32,7 +44,11 @@ def convert_dict(
     return {name: [item[at] for item in batch] for at, name in enumerate(names)}
 
 
-@bw.transform(pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, cheap=True)
+def _new_names(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {"renames": {old: [new] for old, new in arguments["fields"].items()}}
+
+
+@_on_fields(refine=_new_names)
 def rename(batch: bw.Batch, *, fields: dict[str, str]) -> bw.Batch:
     """Give fields new names, such as `{image: pixel_values, label: labels}`."""
     if absent := [name for name in fields if name not in batch]:
@@ -43,9 +59,7 @@ def rename(batch: bw.Batch, *, fields: dict[str, str]) -> bw.Batch:
     return renamed
 
 
-@bw.transform(
-    pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, cheap=True, relabels=True
-)
+@_on_fields(relabels=True)
 def map_label(
     batch: bw.Batch, *, mapping: dict[str, int], default: int | None = None, field: str = "label"
 ) -> bw.Batch:
@@ -61,7 +75,7 @@ def map_label(
     return {**batch, field: np.array([mapping.get(value, default) for value in found], np.int64)}
 
 
-@bw.transform(pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, cheap=True)
+@_on_fields()
 def one_hot(
     batch: bw.Batch, *, num_classes: Annotated[int, Field(gt=0, le=1 << 24)], field: str = "label"
 ) -> bw.Batch:

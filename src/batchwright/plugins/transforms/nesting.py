@@ -1,5 +1,6 @@
 """Stages that run other stages: at random, once for each view, or by an example's role."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any
 
@@ -91,7 +92,17 @@ class View(BaseModel):
     """Make this many, along an axis of their own."""
 
 
+def _names_of_views(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    suffixes = _suffixes(arguments["field"], arguments["masks"]).items()
+    return {"renames": {old: [it + end for it in arguments["views"]] for old, end in suffixes}}
+
+
+def _suffixes(field: str, masks: bw.Masks) -> dict[str, str]:
+    return {field: "", **{mask: f"_{mask}" for mask in bw.mask_fills(masks)}}
+
+
 @bw.transform(
+    refine=_names_of_views,
     nests=True,
     pure=True,
     version=1,
@@ -114,7 +125,7 @@ def views(
     Each key of `views` becomes a field. With `count: 2` it holds two views of each sample, drawn
     separately. A mask is replaced in the same way, by fields such as `global_mask`.
     """
-    sources = {field: "", **{mask: f"_{mask}" for mask in bw.mask_fills(masks)}}
+    sources = _suffixes(field, masks)
     made = {name: column for name, column in batch.items() if name not in sources}
     rows = np.arange(len(rng.keys))
     for name, view in views.items():

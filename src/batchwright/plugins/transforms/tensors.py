@@ -46,7 +46,14 @@ def as_target(mask: Any, name: str) -> Any:
 
 
 @bw.transform(
-    pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, cheap=True, needs="tensor"
+    pure=True,
+    version=1,
+    reads=(),
+    whole_batch=True,
+    releases_gil=True,
+    cheap=True,
+    needs="tensor",
+    refine=lambda given: {"normalizes": (given["mean"], given["std"])},
 )
 def normalize(
     batch: bw.Batch,

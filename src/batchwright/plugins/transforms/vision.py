@@ -55,6 +55,9 @@ def _traits(arguments: Mapping[str, Any]) -> dict[str, Any]:
     name, named = arguments["name"], repr([arguments["name"], arguments.get("transforms")])
     return {
         "moves_pixels": any(word in named for word in _GEOMETRIC),
+        "normalizes": (arguments.get("mean"), arguments.get("std"))
+        if name == "Normalize"
+        else None,
         "advice": f"the built-in {_BUILT_IN[name]} is faster" if name in _BUILT_IN else "",
     }
 
