@@ -16,18 +16,17 @@ import torch
 
 from batchwright import compiled, registry
 from batchwright.data.batches import EXAMPLES, Sample, kind_of, same, to_samples
-from batchwright.data.draws import Draws
 from batchwright.data.episodes import ByClass
+from batchwright.data.samples import own_copy
 from batchwright.errors import PluginError, explain
-from batchwright.pipelines.sampling.index import Index
 from batchwright.registry.binding import bind
-from batchwright.registry.calling import call_on_batch
 from batchwright.registry.components import Component
 from batchwright.registry.documents.document import load
 from batchwright.registry.randomness import (
     borrowed_globals,
     generator,
     global_states,
+    keyed,
     seed_globals,
     stream_key,
 )
@@ -156,7 +155,7 @@ def _contents(stage: Stage) -> list[Any]:
         stage,
         "`labels` must have one entry per sample",
     )
-    return [Index(dataset).read_one(row) for row in {0, len(dataset) // 2, len(dataset) - 1}]
+    return [own_copy(dataset[row]) for row in {0, len(dataset) // 2, len(dataset) - 1}]
 
 
 def _indices(stage: Stage, drawn: Any, size: int) -> list[Any]:
@@ -181,7 +180,9 @@ def _check_calls(stage: Stage, copy: Stage, given: Any) -> Any:
         for turn, tried in enumerate((stage, copy)):
             seed_globals(key if may_use_globals else 2 * key + turn)
             before, own = global_states(), deepcopy(original)
-            results.append(_caller(tried, own, key)())
+            with keyed("none", tried.holder) as seed_held:
+                seed_held(key)
+                results.append(_caller(tried, own, key)())
             _require(same(own, original), stage, "it changes its input; return a changed copy")
             _require(
                 may_use_globals or same(before, global_states()),
@@ -200,10 +201,7 @@ def _check_batching(stage: Stage, samples: list[Any]) -> None:
     keys = np.arange(len(samples), dtype=np.uint64)
 
     def run(rows: slice) -> list[Any]:
-        extra = {"rng": Draws(keys[rows])} if stage.func.takes_rng else {}
-        return to_samples(
-            call_on_batch(stage.func, deepcopy(samples[rows]), stage.keywords | extra)
-        )
+        return to_samples(stage.run(deepcopy(samples[rows]), keys[rows]))
 
     alone = [run(slice(at, at + 1))[0] for at in range(len(samples))]
     _require(

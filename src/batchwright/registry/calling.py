@@ -1,6 +1,6 @@
 """Call any transform on one item, whether it is written for a sample, a batch or class sizes."""
 
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,7 +10,7 @@ from batchwright.data.draws import Draws
 from batchwright.data.images import Images
 from batchwright.data.stacking import stack
 from batchwright.errors import DataError, PluginError
-from batchwright.registry.randomness import Randomness, keyed
+from batchwright.registry.randomness import Seeding
 from batchwright.registry.traits import Traits
 
 
@@ -44,19 +44,26 @@ def call_transform(component: Callee, item: Any, /, **arguments: Any) -> Any:
 
 
 def call_each(
-    function: Callable[..., Any], inputs: Iterable[Any], keys: Any, randomness: Randomness
-) -> Generator[Any, None, None]:
+    function: Callable[..., Any],
+    inputs: Iterable[Any],
+    keys: Any,
+    seeding: Seeding,
+    on_sample: Callable[[int], None] | None = None,
+) -> list[Any]:
     """Call a user's code on one input at a time, each with its own key."""
     import torch
 
-    threads = torch.get_num_threads()
+    results, threads = [], torch.get_num_threads()
     torch.set_num_threads(1)  # As in a worker: the order of a parallel sum changes its last bits.
     try:
-        with keyed(randomness) as seed:
-            for given, key in zip(inputs, keys.tolist(), strict=True):
-                yield function(given, **seed(key))
+        with seeding as ready:
+            for at, (given, key) in enumerate(zip(inputs, keys.tolist(), strict=True)):
+                if on_sample:
+                    on_sample(at)
+                results.append(function(given, **ready(key)))
     finally:
         torch.set_num_threads(threads)
+    return results
 
 
 def call_on_batch(component: Callee, rows: Rows, arguments: Mapping[str, Any]) -> Rows:

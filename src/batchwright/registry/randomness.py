@@ -3,16 +3,20 @@
 import hashlib
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from batchwright.data.draws import Draws
+from batchwright.registry.held_generators import HeldGenerators
 
 Randomness = Literal["none", "generator", "draws", "globals"]
 """What a component draws from: nothing, an `rng` of either kind, or the global generators."""
+
+Seeding = AbstractContextManager[Callable[[int], dict[str, Any]]]
+"""What `keyed` returns."""
 
 PICKING = "pick"
 """The stream of the stage that picks an episode's examples."""
@@ -40,17 +44,31 @@ def generator(key: int) -> np.random.Generator:
 
 
 @contextmanager
-def keyed(randomness: Randomness) -> Iterator[Callable[[int], dict[str, Any]]]:
-    """Give a function that readies the next call for a key, and returns that call's `rng`."""
-    if randomness == "none":
-        yield lambda _: {}
-    elif randomness == "generator":
-        yield lambda key: {"rng": generator(key)}
-    elif randomness == "draws":
-        yield lambda key: {"rng": Draws(np.array([key], np.uint64))}
-    else:
-        with borrowed_globals():
-            yield lambda key: seed_globals(key) or {}  # type: ignore[func-returns-value]
+def keyed(
+    randomness: Randomness, holder: object = None
+) -> Iterator[Callable[[int], dict[str, Any]]]:
+    """Give a function that readies the next call for a key, and returns that call's `rng`.
+
+    The generators that `holder` keeps are seeded too, and all are put back afterwards.
+    """
+
+    def ready(key: int) -> dict[str, Any]:
+        if held:
+            held.seed(key)
+        if randomness == "globals":
+            seed_globals(key)
+        elif randomness != "none":
+            is_draws = randomness == "draws"
+            return {"rng": Draws(np.array([key], np.uint64)) if is_draws else generator(key)}
+        return {}
+
+    held = None if holder is None else HeldGenerators(holder)
+    try:
+        with borrowed_globals() if randomness == "globals" else nullcontext():
+            yield ready
+    finally:
+        if held:
+            held.restore()
 
 
 def seed_globals(key: int) -> None:

@@ -8,11 +8,12 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, GetPydanticSchema
 
-from batchwright.data.batches import Batch, to_samples, with_images
+from batchwright.data.batches import Batch, Rows, to_samples, with_images
 from batchwright.data.draws import Draws
 from batchwright.errors import BatchwrightError, PluginError, explain
 from batchwright.registry.calling import call_each, call_on_batch
 from batchwright.registry.components import Component
+from batchwright.registry.randomness import Seeding, keyed
 from batchwright.registry.spec import ComponentSpec, fields_of
 from batchwright.registry.traits import Traits
 
@@ -47,6 +48,26 @@ class Stage(partial[Any]):
         if self.func.traits.nests:
             _map_lists(self.keywords, lambda inner: found.append(inner) or inner)  # type: ignore[func-returns-value]
         return found
+
+    def run(self, rows: Rows, keys: Any, on_sample: Callable[[int], None] | None = None) -> Rows:
+        """Apply a transform to samples, each of which draws by its own key."""
+        if not self.func.is_batched:
+            return call_each(self, to_samples(rows), keys, self.seeding(), on_sample)
+        extra = {"rng": Draws(keys)} if self.func.takes_rng else {}
+        result = call_on_batch(self.func, rows, self.keywords | extra)
+        columns = result.values() if isinstance(result, dict) else [result]
+        if any(len(column) != len(keys) for column in columns):
+            raise PluginError("it must give each field one entry per sample")
+        return result
+
+    @property
+    def holder(self) -> object:
+        """What may hold generators to seed. Threads would share them, so their stages have none."""
+        may_draw = not (self.traits.pure or self.traits.suits_threads)
+        return (self.func.function, self.keywords) if may_draw else None
+
+    def seeding(self) -> Seeding:
+        return keyed(self.func.randomness, self.holder)
 
     def walk(self) -> Iterator["Stage"]:
         """This stage and all those inside it."""
@@ -86,7 +107,10 @@ class Stages:
     def __call__(self, batch: Batch, rng: Draws) -> Batch:
         for at, stage in enumerate(self.stages):
             try:
-                batch = _apply(stage, batch, rng.stream(zlib.crc32(f"{self.path} {at}".encode())))
+                keys = rng.stream(zlib.crc32(f"{self.path} {at}".encode())).keys
+                if isinstance(result := with_images(stage.run(batch, keys)), list):
+                    raise PluginError("inside another stage it must return samples that are dicts")
+                batch = result
             except InnerStageError:
                 raise
             except Exception as error:
@@ -94,18 +118,6 @@ class Stages:
                 failure.stage = stage
                 raise failure from error
         return batch
-
-
-def _apply(stage: Stage, batch: Batch, rng: Draws) -> Batch:
-    component = stage.func
-    if component.is_batched:
-        extra = {"rng": rng} if component.takes_rng else {}
-        rows = call_on_batch(component, batch, stage.keywords | extra)
-    else:
-        rows = list(call_each(stage, to_samples(batch), rng.keys, component.randomness))
-    if isinstance(result := with_images(rows), list):
-        raise PluginError("inside another stage it must return samples that are dicts")
-    return result
 
 
 def _map_lists(value: Any, change: Callable[[Stages], Stages]) -> Any:

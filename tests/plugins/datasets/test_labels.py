@@ -252,10 +252,9 @@ def test_voc_gives_class_indices_and_no_classes(tmp_path):
         {"type": "torchvision", "name": "VOCSegmentation", "root": tmp_path}
     )
     assert (batch["label"][1, ..., 0].tolist(), classes) == (indices.tolist(), None)
-    direct = registry.build({}, dataset=VOCSegmentation(tmp_path)).batch(0)
-    assert direct[1][0, ..., 0].tolist() == indices.tolist()
-    both = registry.build({}, dataset=[{"mask": mask, "image": mask}]).batch(0)
-    assert (both["mask"].shape[-1], both["image"].shape[-1]) == (1, 3)
+    spec = {"transforms": [{"type": "convert_dict", "keys": ["image", "mask"]}], "masks": ["mask"]}
+    direct = registry.build(spec, dataset=VOCSegmentation(tmp_path)).batch(0)
+    assert direct["mask"][0, ..., 0].tolist() == indices.tolist()
 
 
 def episodes_of(tmp_path, rows):

@@ -70,7 +70,7 @@ class Collate:
         key = randomness.sample_keys(
             self.seed, chunk.job.epoch, "collate", position, np.zeros_like(position)
         ).item()
-        with randomness.keyed(component.randomness) as seed:
+        with self.stage.seeding() as seed:
             return component.function(samples, **arguments, **seed(key))
 
     def _cutter(self, data: Rows, converter: Destination | None) -> Cutter:

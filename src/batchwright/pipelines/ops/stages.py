@@ -1,7 +1,7 @@
 """The ops that read samples and apply one stage to them."""
 
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,14 +9,14 @@ import numpy as np
 
 from batchwright.data import activity
 from batchwright.data.batches import ROLE, holds_pixels, take, to_batch, to_samples
-from batchwright.data.draws import Draws
 from batchwright.data.images import Images
+from batchwright.data.samples import own_copy
 from batchwright.data.stacks import ArrayRows
 from batchwright.errors import BatchwrightError, DataError, PluginError, explain
 from batchwright.pipelines.ops.chunk import Chunk, SampleError
 from batchwright.pipelines.sampling.index import Index, Integers
-from batchwright.registry.calling import call_each, call_on_batch
-from batchwright.registry.randomness import Randomness, sample_keys
+from batchwright.registry.calling import call_each
+from batchwright.registry.randomness import keyed, sample_keys
 from batchwright.registry.stages import InnerStageError, Stage
 
 
@@ -31,6 +31,8 @@ class Source:
     index: Index
     seed: int
     is_episodic: bool
+    masks: frozenset[str | int] = frozenset()
+    """The fields of the dataset's samples, or the parts of its tuples, that are masks."""
 
     def keys(self, chunk: Chunk, stream: int | str) -> Any:
         positions = chunk.job.positions[chunk.owners]
@@ -54,27 +56,21 @@ class Source:
         blamed.row = int(chunk.rows[at])
         return blamed
 
-    def each(
-        self,
-        chunk: Chunk,
-        inputs: Iterable[Any],
-        call: Callable[..., Any],
-        culprit: str,
-        stream: int | str,
-        randomness: Randomness,
-    ) -> list[Any]:
-        """Call a user's code on one sample at a time, and blame a failure on its sample."""
-        results: list[Any] = []
-        calls = call_each(call, inputs, self.keys(chunk, stream), randomness)
-        with closing(calls):
-            for at in range(len(chunk)):
-                if activity.is_recorded():
-                    activity.note_sample(self.name_of(chunk, at))
-                try:
-                    results.append(next(calls))
-                except Exception as error:
-                    raise self.blame(error, culprit, chunk, at) from error
-        return results
+    @contextmanager
+    def following(self, chunk: Chunk, culprit: str) -> Iterator[Callable[[int], None]]:
+        """Give a function that notes which sample is next, and blame a failure on that one."""
+        current, is_recorded = 0, activity.is_recorded()
+
+        def on_sample(at: int) -> None:
+            nonlocal current
+            current = at
+            if is_recorded:
+                activity.note_sample(self.name_of(chunk, at))
+
+        try:
+            yield on_sample
+        except Exception as error:
+            raise self.blame(error, culprit, chunk, current) from error
 
 
 @dataclass(frozen=True)
@@ -105,14 +101,9 @@ class Read:
         )
         if (table := index.table) is None:
             activity.note_stage("dataset")
-            samples = self.source.each(
-                chunk,
-                chunk.rows.tolist(),
-                index.read_one,
-                "the dataset",
-                "dataset",
-                "globals",
-            )
+            keys, seeding = self.source.keys(chunk, "dataset"), keyed("globals", index.dataset)
+            with self.source.following(chunk, "the dataset") as on_sample:
+                samples = call_each(self._sample, chunk.rows.tolist(), keys, seeding, on_sample)
             for sample, name in zip(samples, names or (), strict=False):
                 if isinstance(sample, dict):
                     sample.setdefault("class", name)
@@ -122,6 +113,9 @@ class Read:
             for field, column in table.columns.items()
         }
         return chunk.holding(batch if names is None else {**batch, "class": names})
+
+    def _sample(self, row: int) -> Any:
+        return own_copy(self.source.index.dataset[row], self.source.masks)
 
     @property
     def _names_classes(self) -> bool:
@@ -153,46 +147,30 @@ class Apply:
 
     def __call__(self, chunk: Chunk) -> Chunk:
         activity.note_stage(self.name)
-        component = self.stage.func
-        is_on_classes = not len(chunk.rows)
-        if component.is_batched and not is_on_classes:
-            return self._on_batch(chunk)
-        samples = to_samples(chunk.data)
-        return chunk.holding(
-            self.source.each(
-                chunk, samples, self.stage, self._culprit, self.stream, component.randomness
+        stage, culprit = self.stage, culprit_of(self.stage)
+        if stage.func.is_batched and len(chunk.rows):
+            try:
+                return self._run(chunk)
+            except Exception as error:
+                with self.source.following(chunk, culprit) as on_sample:  # Find the one to blame.
+                    for at in range(len(chunk)):
+                        on_sample(at)
+                        self._run(chunk.part(slice(at, at + 1)))
+                raise DataError(f"{culprit} failed on a batch: {explain(error)}") from error
+        with self.source.following(chunk, culprit) as on_sample:
+            return self._run(chunk, on_sample)
+
+    def _run(self, chunk: Chunk, on_sample: Callable[[int], None] | None = None) -> Chunk:
+        stage, data = self.stage, chunk.data
+        is_pure = stage.func.randomness == "none"  # Its keys are only counted.
+        keys = chunk.owners if is_pure else self.source.keys(chunk, self.stream)
+        if not len(chunk.rows):  # A stage for images is called on each class's examples.
+            return chunk.holding(
+                call_each(stage, to_samples(data), keys, stage.seeding(), on_sample)
             )
-        )
-
-    @property
-    def _culprit(self) -> str:
-        return culprit_of(self.stage)
-
-    def _on_batch(self, chunk: Chunk) -> Chunk:
-        try:
-            return self._call(chunk)
-        except Exception as error:
-            for at in range(len(chunk)):  # Find the one to blame.
-                try:
-                    self._call(chunk.part(slice(at, at + 1)))
-                except Exception as own:
-                    raise self.source.blame(own, self._culprit, chunk, at) from own
-            raise DataError(f"{self._culprit} failed on a batch: {explain(error)}") from error
-
-    def _call(self, chunk: Chunk) -> Chunk:
-        arguments = self.stage.keywords
-        if self.stage.func.takes_rng:
-            arguments = {**arguments, "rng": Draws(self.source.keys(chunk, self.stream))}
-        given = to_batch(chunk.data)
-        has_roles = self.stage.traits.by_role and isinstance(given, dict)
-        if has_roles and isinstance(given, dict):
-            given = {**given, ROLE: chunk.roles}
-        data = call_on_batch(self.stage.func, given, arguments)
-        if has_roles and isinstance(data, dict):
-            data = {field: column for field, column in data.items() if field != ROLE}
-        if any(
-            len(column) != len(chunk)
-            for column in (data.values() if isinstance(data, dict) else [data])
-        ):
-            raise PluginError("it must give each field one entry per sample")
-        return chunk.holding(data)
+        if not (stage.traits.by_role and isinstance(data := to_batch(data), dict)):
+            return chunk.holding(stage.run(data, keys, on_sample))
+        result = to_batch(stage.run({**data, ROLE: chunk.roles}, keys, on_sample))
+        if isinstance(result, dict):
+            result = {field: column for field, column in result.items() if field != ROLE}
+        return chunk.holding(result)

@@ -31,6 +31,7 @@ from batchwright.pipelines.sampling.index import Index
 from batchwright.pipelines.sampling.order import Schedule
 from batchwright.pipelines.system.machine import jobs_in_flight
 from batchwright.pipelines.system.torch_modes import without_torch_modes
+from batchwright.registry.masks import masks_at_the_start
 from batchwright.registry.randomness import PICKING
 from batchwright.registry.recipes import Recipe
 
@@ -41,7 +42,8 @@ def make_plan(
 ) -> tuple[Plan, list[Finding]]:
     settings = recipe.settings
     index = keeping_encoded(index, settings.cache)
-    source = Source(index, settings.seed, recipe.is_episodic)
+    masks = masks_at_the_start(recipe.transforms, settings.masks)
+    source = Source(index, settings.seed, recipe.is_episodic, masks)
     on_samples, picker, on_classes = arrange(recipe, source)
     by_role = [apply.stage for apply in (*on_samples, *on_classes) if apply.stage.traits.by_role]
     if by_role and (picker is None or any(it.stage.traits.by_role for it in on_classes)):

@@ -1,16 +1,13 @@
 """One split's view of a dataset: its rows, labels and classes, known without decoding anything."""
 
-import re
 import zlib
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from PIL import Image
 
 from batchwright import storage
 from batchwright.data.batches import take, to_values
@@ -25,8 +22,6 @@ from batchwright.errors import DataError, some_of
 Integers = NDArray[np.int64]
 
 _ROWS_IN_DIGEST = 64
-_MASK_FIELD = re.compile("mask|label|target|seg|annot", re.IGNORECASE)
-_IMAGE_FIELD = re.compile("image|img|photo|view|frame", re.IGNORECASE)
 
 
 class Index:
@@ -38,8 +33,6 @@ class Index:
         labels = self.dataset.labels
         self.labels = labels if labels is None or rows is None else labels[rows]
         self._origin: Index | None = None
-        self.masks: Container[str] = ()
-        """The fields that the spec declares as masks."""
 
     def with_own_classes(self, classes: list[str] | None = None) -> "Index":
         """The same samples, numbered by a list that has their classes; by default just those."""
@@ -96,10 +89,6 @@ class Index:
     def name_of(self, row: int) -> str:
         paths = self.paths
         return f"sample {row}" if paths is None else paths[row : row + 1].tolist()[0]
-
-    def read_one(self, row: int) -> Any:
-        """A sample that stages may change without harm to the dataset."""
-        return _private(self.dataset[row], self.masks)
 
     def read_column(self, field: str) -> NDArray[Any]:
         """One field of every item."""
@@ -203,31 +192,3 @@ def _arrays_in(value: Any) -> Iterator[NDArray[Any]]:
     elif isinstance(value, Mapping | list | tuple):
         for part in value.values() if isinstance(value, Mapping) else value:
             yield from _arrays_in(part)
-
-
-def _private(value: Any, masks: Container[str], is_mask: bool = False) -> Any:
-    """A copy, with pictures as arrays. A mask's palette only colours its class numbers."""
-    if isinstance(value, Image.Image):
-        if is_mask and value.mode in ("P", "1"):
-            return np.atleast_3d(np.array(value).astype(np.uint8))
-        plain = value.mode in ("L", "RGB", "RGBA", "I", "I;16", "F")
-        return np.atleast_3d(
-            np.array(value if plain else value.convert("L" if value.mode == "1" else "RGB"))
-        )
-    if isinstance(value, np.ndarray):
-        return np.array(value)
-    if isinstance(value, torch.Tensor):
-        return value.detach().clone()
-    if isinstance(value, Mapping):
-        return {
-            key: _private(part, masks, is_mask or key in masks or _names_a_mask(str(key), at))
-            for at, (key, part) in enumerate(value.items())
-        }
-    if isinstance(value, tuple):
-        return tuple(_private(part, masks, is_mask or at > 0) for at, part in enumerate(value))
-    return [_private(part, masks, is_mask) for part in value] if isinstance(value, list) else value
-
-
-@lru_cache(maxsize=1024)
-def _names_a_mask(field: str, position: int) -> bool:
-    return bool(_MASK_FIELD.search(field)) or (position > 0 and not _IMAGE_FIELD.search(field))

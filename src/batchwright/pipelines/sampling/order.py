@@ -17,7 +17,7 @@ from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.pipelines.sampling.layout import Layout
 from batchwright.pipelines.system.machine import Placement
 from batchwright.pipelines.system.torch_modes import without_torch_modes
-from batchwright.registry.randomness import generator, keyed, stream_key
+from batchwright.registry.randomness import generator, stream_key
 from batchwright.registry.recipes import Recipe
 from batchwright.registry.spec import DistributedSpec
 
@@ -196,7 +196,7 @@ class Scheduler:
         inputs = {name: offered[role]() for name, role in component.inputs.items()}
         key = stream_key(self._recipe.settings.seed, epoch, stream)
         try:
-            with keyed(component.randomness) as seed:
+            with self._sampler.seeding() as seed:
                 return _listed(self._sampler(**inputs, **seed(key)))
         except Exception as error:
             kind = DataError if isinstance(error, DataError) else SpecError

@@ -13,7 +13,6 @@ from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.pipelines.sampling.leaks import Opened, Part, require_apart
 from batchwright.pipelines.sampling.numbering import numbered
 from batchwright.registry.choosing.rows import Choice, DatasetStage, PlacedError
-from batchwright.registry.masks import mask_fills
 from batchwright.registry.randomness import borrowed_globals, seed_globals, stream_key
 from batchwright.registry.recipes import FOLD_SPLITS, Recipe, Recipes, purpose_of
 from batchwright.registry.spec import fields_of
@@ -39,7 +38,6 @@ def open_split(recipes: Recipes, split: str | None, dataset: Any) -> Index:
         index = numbered(own, rows, list(parts.values()), spec)
     except DataError as error:
         raise DataError(f"{chosen.place}: {error}") from error
-    index.masks = set(mask_fills(chosen.settings.masks))
     return index
 
 

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import Field
 
 import batchwright as bw
@@ -47,4 +48,7 @@ class _Samples:
         return len(self._source)
 
     def __getitem__(self, index: int) -> bw.Sample:
-        return dict(zip(("image", "label"), self._source[index], strict=True))
+        image, target = self._source[index]
+        if getattr(target, "mode", None) in ("P", "1"):  # A target that is a picture is a mask.
+            target = np.atleast_3d(np.array(target, np.uint8))
+        return {"image": image, "label": target}

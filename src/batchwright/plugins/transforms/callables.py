@@ -1,12 +1,6 @@
 """A user's own callable as a stage: a torchvision or timm transform, Albumentations, a lambda."""
 
-import inspect
-import random
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
-from functools import partial
-from itertools import islice
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +12,6 @@ from batchwright.plugins.transforms.tensors import as_target
 from batchwright.plugins.types import Function
 from batchwright.plugins.vision import call_with_masks
 
-_SEARCH_DEPTH, _SEARCH_WIDTH = 4, 32
 _VIEWED_AS = {"1": "L", "P": "RGB"}  # Their stored values are not levels.
 
 
@@ -32,8 +25,8 @@ def callable_transform(
 ) -> bw.Sample:
     """Any Python callable. In a spec given from Python, write just the callable as the stage.
 
-    It gets a Pillow image, or the float tensor after `to_tensor`, and the global generators are
-    seeded for each sample. Albumentations gets an array, and is seeded too. Masks go along through
+    It gets a Pillow image, or the float tensor after `to_tensor`, and Albumentations gets an array.
+    Its generators and the global ones are seeded for each sample. Masks go along through
     Albumentations and torchvision v2, padded with their `fill`; for a callable that moves no pixel,
     write `masks: []`.
     """
@@ -46,12 +39,9 @@ def callable_transform(
     for name in names:  # This says what is wrong with one that is missing or not loaded.
         bw.mask_in({key: [value] for key, value in sample.items()}, name)
     sample = sample | {name: widened(sample[name], fill) for name, fill in fills.items()}
-    for part in _albumentations_in(function) if "albumentations" in sys.modules else ():
-        seed = random.getrandbits(64)
-        part.set_random_state(np.random.default_rng(seed), random.Random(seed))
     through = _through_albumentations if _is_from(function, "albumentations") else _through_pillow
-    with padding_masks(function, set(fills.values())) if any(fills.values()) else nullcontext():
-        changed = through(function, sample, field, names)
+    function = padding_masks(function, set(fills.values())) if any(fills.values()) else function
+    changed = through(function, sample, field, names)
     if isinstance(changed[field], torch.Tensor):  # It has done the work of to_tensor.
         changed |= {
             name: as_target(mask, name)
@@ -87,27 +77,6 @@ def _through_albumentations(
         raise ValueError(f"give Compose `additional_targets` for all but one of the masks {masks}")
     result = function(**{key: _without_lone_channel(sample[it]) for it, key in keywords.items()})
     return {name: _from_result(result[key]) for name, key in keywords.items()}
-
-
-def _albumentations_in(value: Any, depth: int = _SEARCH_DEPTH) -> Iterator[Any]:
-    """They have generators of their own, and are often wrapped in a lambda or a small class."""
-    parts: Any = ()
-    if isinstance(value, list | tuple | dict):
-        parts = islice(value.values() if isinstance(value, dict) else value, _SEARCH_WIDTH)
-    elif not callable(value) or inspect.isclass(value):
-        return
-    elif _is_from(value, "albumentations"):
-        yield value
-    elif inspect.isfunction(value):
-        named = map(value.__globals__.get, value.__code__.co_names)
-        cells = (cell.cell_contents for cell in value.__closure__ or ())
-        parts = [*named, *cells, *(value.__defaults__ or ())]
-    elif isinstance(value, partial):
-        parts = [value.func, *value.args, *value.keywords.values()]
-    else:
-        parts = getattr(getattr(value, "__self__", value), "__dict__", {}).values()
-    for part in parts if depth else ():
-        yield from _albumentations_in(part, depth - 1)
 
 
 def _is_from(value: Any, package: str) -> bool:

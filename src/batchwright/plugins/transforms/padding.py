@@ -1,39 +1,32 @@
 """Make the transforms of torchvision v2 and Albumentations pad masks with the spec's `fill`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from copy import copy
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 
-@contextmanager
-def padding_masks(transform: Any, fills: set[int]) -> Iterator[None]:
-    """Change a user's transform for one call, as it may serve other specs too."""
-    changes = [(vars(part), name, new) for part, name, new in fill_settings(transform, fills)]
-    before = [(own, name, own.get(name)) for own, name, _ in changes]
-    for own, name, new in changes:
-        own[name] = new
-    try:
-        yield
-    finally:
-        for own, name, old in before:
-            own.pop(name, None) if old is None else own.update({name: old})
-
-
-def fill_settings(transform: Any, fills: set[int]) -> Iterator[tuple[Any, str, Any]]:
-    """Each part that pads, with an attribute to set. One with its own fill for masks keeps it."""
-    for part in getattr(transform, "transforms", ()):
-        yield from fill_settings(part, fills)
+def padding_masks(transform: Any, fills: set[int]) -> Any:
+    """A shallow copy that pads masks so. A part with its own fill for masks keeps that."""
+    changes: dict[str, Any] = {}
+    if parts := getattr(transform, "transforms", None):
+        changes["transforms"] = [padding_masks(part, fills) for part in parts]
     if hasattr(transform, "border_mode") and getattr(transform, "fill_mask", None) == 0:
-        yield transform, "fill_mask", _only(fills)
+        changes["fill_mask"] = _only(fills)
     elif isinstance(by_type := getattr(transform, "_fill", None), dict):
         from torchvision.tv_tensors import Mask
 
-        yield transform, "_fill", by_type | {Mask: by_type.get(Mask) or _only(fills)}
+        changes["_fill"] = by_type | {Mask: by_type.get(Mask) or _only(fills)}
     elif type(transform).__name__ == "CenterCrop" and hasattr(transform, "transform"):
-        yield transform, "transform", partial(_crop_and_fill, transform.transform, fills)
+        changes["transform"] = partial(_crop_and_fill, transform.transform, fills)
+    if not changes:
+        return transform
+    changed = copy(transform)
+    if methods := getattr(transform, "_key2func", None):  # Albumentations binds one to each target.
+        changes["_key2func"] = {key: getattr(changed, it.__name__) for key, it in methods.items()}
+    vars(changed).update(changes)
+    return changed
 
 
 def _crop_and_fill(crop: Any, fills: set[int], given: Any, parameters: Any) -> Any:

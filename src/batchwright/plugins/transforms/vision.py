@@ -9,7 +9,7 @@ from typing import Any, get_args
 import numpy as np
 
 import batchwright as bw
-from batchwright.plugins.transforms.padding import fill_settings, widened
+from batchwright.plugins.transforms.padding import padding_masks, widened
 from batchwright.plugins.vision import call_with_masks, find_class
 
 _DTYPES = ("float16", "bfloat16", "float32", "float64", "uint8")
@@ -129,9 +129,7 @@ def _construct(spec: Mapping[str, Any] | str, fills: set[int]) -> Any:
     if "transforms" in arguments:  # RandomApply, RandomChoice and Compose hold others.
         parts = [_construct(it, fills) for it in arguments.pop("transforms")]
         return kind(transforms=parts, **arguments)
-    transform = kind(**arguments)
-    for setting in fill_settings(transform, fills) if fills else ():
-        setattr(*setting)
+    transform = padding_masks(kind(**arguments), fills) if fills else kind(**arguments)
     is_bicubic = getattr(arguments.get("interpolation"), "value", None) == "bicubic"
     return _through_pillow(transform) if is_bicubic and name in _WARPS else transform
 
