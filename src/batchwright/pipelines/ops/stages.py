@@ -12,7 +12,7 @@ from batchwright.data.batches import ROLE, holds_pixels, take, to_batch, to_samp
 from batchwright.data.images import Images
 from batchwright.data.samples import own_copy
 from batchwright.data.stacks import ArrayRows
-from batchwright.errors import BatchwrightError, DataError, PluginError, explain
+from batchwright.errors import BatchwrightError, DataError, PluginError, ServerError, explain
 from batchwright.pipelines.ops.chunk import Chunk, SampleError
 from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.registry.calling import call_each
@@ -46,6 +46,8 @@ class Source:
     def blame(self, error: Exception, culprit: str, chunk: Chunk, at: int) -> BatchwrightError:
         if isinstance(error, InnerStageError) and isinstance(error.__cause__, Exception):
             return self.blame(error.__cause__, culprit_of(error.stage), chunk, at)
+        if isinstance(error, ServerError):
+            return ServerError(f"{culprit}: {error}")
         name, reason = self.name_of(chunk, at), explain(error)
         message = (
             f"{culprit}: {reason}" if name in reason else f"{culprit} failed on {name}: {reason}"
@@ -152,6 +154,8 @@ class Apply:
             try:
                 return self._run(chunk)
             except Exception as error:
+                if isinstance(failure := self.source.blame(error, culprit, chunk, 0), ServerError):
+                    raise failure from error  # Each further try would wait as long again.
                 with self.source.following(chunk, culprit) as on_sample:  # Find the one to blame.
                     for at in range(len(chunk)):
                         on_sample(at)

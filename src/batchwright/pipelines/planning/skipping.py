@@ -6,7 +6,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from batchwright.errors import DataError, some_of
+from batchwright.errors import DataError, ServerError, some_of
 from batchwright.pipelines.ops.chunk import Chunk, Op, SampleError
 from batchwright.pipelines.ops.episodes import Regroup
 from batchwright.pipelines.ops.outputs import Failed, Output, Skipped, attempt
@@ -43,6 +43,13 @@ class Skipper:
     def __call__(self, result: Chunk | Failed) -> list[Output]:
         """What was skipped in a job of one step, and then the rest of it or its failure."""
         skipped: dict[int, Skipped] = {}
+        try:
+            result = self._recovered(result, skipped)
+        except ServerError as error:
+            result = Failed(result.job, error)
+        return [*skipped.values(), result]
+
+    def _recovered(self, result: Chunk | Failed, skipped: dict[int, Skipped]) -> Chunk | Failed:
         while isinstance(result, Failed) and isinstance(error := result.error, SampleError):
             for failure in self._failures(result.job, error):
                 skipped.setdefault(failure.row, self._entry(failure))
@@ -52,11 +59,13 @@ class Skipper:
             if job is None or len(skipped) > self.most or job.excluded == result.job.excluded:
                 break
             result = attempt_all(self.ops, Chunk(job))
-            if isinstance(result, Failed) and not isinstance(result.error, SampleError):
+            if isinstance(result, Failed) and not isinstance(
+                result.error, SampleError | ServerError
+            ):
                 names = some_of([entry.sample for entry in skipped.values()])
                 message = f"this step cannot do without {names}, which failed: {result.error}"
                 result = Failed(job, DataError(message))
-        return [*skipped.values(), result]
+        return result
 
     def _failures(self, job: Job, known: SampleError) -> Iterator[SampleError]:
         select, *ops = takewhile(lambda op: not isinstance(op, Regroup), self.ops)
@@ -114,4 +123,6 @@ class Skipper:
 def _sample_error(ops: Iterable[Op], chunk: Chunk) -> SampleError | None:
     result = attempt_all(ops, chunk)
     error = result.error if isinstance(result, Failed) else None
+    if isinstance(error, ServerError):
+        raise error
     return error if isinstance(error, SampleError) else None
