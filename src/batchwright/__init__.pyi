@@ -62,6 +62,8 @@ from .registry.spec import Location as Location
 from .registry.spec import Masks as Masks
 from .registry.spec import NestedDataset as NestedDataset
 from .registry.spec import PipelineSpec as PipelineSpec
+from .registry.split_names import SPLIT_WORDS as SPLIT_WORDS
+from .registry.split_names import roles_in as roles_in
 from .registry.stages import Nested as Nested
 from .registry.stages import Stages as Stages
 

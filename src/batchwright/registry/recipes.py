@@ -16,20 +16,18 @@ from batchwright.registry.documents.arguments import check
 from batchwright.registry.documents.document import Document, KeyPath
 from batchwright.registry.masks import give_collate_masks, give_masks
 from batchwright.registry.spec import ChoiceSpec, PipelineSpec, SplitSpec
+from batchwright.registry.split_names import Role, roles_in
 from batchwright.registry.stages import Stage
+
+Use = Literal["training", "evaluation"] | None
 
 FOLD_SPLITS = ("train", "valid")
 
 _SINGLE_KINDS: tuple[Kind, ...] = ("dataset", "sampler", "collate")
-_ROW_KEYS = ("dataset", "fraction", "same_rows_as", *ChoiceSpec.model_fields)
-_SHARED_KEYS = [key for key in SplitSpec.model_fields if key not in _ROW_KEYS]
+_ROW_SOURCES = ("fraction", "dataset", "same_rows_as", "rows")
+_OWN_KEYS = (*_ROW_SOURCES, "role", "may_share_groups", *ChoiceSpec.model_fields)
+_SHARED_KEYS = [key for key in SplitSpec.model_fields if key not in _OWN_KEYS]
 _DEFAULTS = {"sampler": "sequential", "collate": "default"}
-_VALIDATION = {"val", "valid", "validation", "validate", "valset", "dev"}
-_TEST = {"test", "testing", "testset"}
-_EVALUATION = _TEST | {
-    *("eval", "evaluation", "evaluate"),
-    *("holdout", "heldout", "predict", "prediction", "inference"),
-}
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,8 @@ class Recipe:
     transforms: tuple[Stage, ...]
     sampler: Stage
     collate: Stage
+    use: Use
+    """What the split is for, if its `role` or its name says."""
 
     @property
     def is_episodic(self) -> bool:
@@ -142,15 +142,17 @@ def _check_splits(spec: PipelineSpec, document: Document) -> None:
 
 def _fault_in_rows(spec: PipelineSpec, name: str) -> str | None:
     split = spec.splits[name]
-    given = [key for key in ("fraction", "dataset", "same_rows_as") if getattr(split, key)]
+    given = [key for key in _ROW_SOURCES if getattr(split, key)]
     if spec.folds and name in FOLD_SPLITS:
         return f"`folds` gives this split its rows. Remove `{given[0]}`." if given else None
     if len(given) > 1:
         return f"give either `{given[0]}` or `{given[1]}`."
     if not (given or split.where or split.classes) and spec.split_by in (None, "sample", "class"):
         return (
-            "say which rows it has: give a `fraction`, its own `dataset`, `where`, `classes` or "
-            "`same_rows_as`." + " The splits of `folds` are train and valid." * bool(spec.folds)
+            "say which rows it has: give a `fraction`, its own `dataset`, `where`, `classes`, "
+            "`rows` or `same_rows_as`."
+            + " The splits of `folds` are train and valid."
+            * bool(spec.folds)
         )
     if (other := split.same_rows_as) is None:
         return None
@@ -158,10 +160,10 @@ def _fault_in_rows(spec: PipelineSpec, name: str) -> str | None:
         return f"there is no split {other!r} for `same_rows_as`. {suggest(other, spec.splits)}"
     if spec.splits[other].same_rows_as:
         return f"{other!r} has `same_rows_as` too. Name the split that has the rows."
-    if len({purpose_of(name), purpose_of(other)} - {None}) > 1:
+    if not may_share_rows(spec, name, other):
         return (
-            f"a {purpose_of(name)} split must not have the rows of the {purpose_of(other)} split "
-            f"{other!r}. Give it its own, or name it after that one, such as {other}_eval."
+            f"a {purpose_of(spec, name)} split must not have the rows of the "
+            f"{purpose_of(spec, other)} split {other!r}. Give it its own, or `role: evaluation`."
         )
     return None
 
@@ -173,10 +175,11 @@ def _recipe(
     part, at = (spec, KeyPath()) if name is None else (spec.splits[name], ("splits", name))
     own = {key: getattr(part, key) for key in (part.model_fields_set if top else _SHARED_KEYS)}
     stages: dict[str, Any] = {}
+    use = None if name is None else _use(_roles(spec, name))
     for kind in _SINGLE_KINDS:
         own.pop(kind, None)
         stages[kind] = getattr(top, kind, None)
-        default = _default(kind, name, stages[kind], getattr(spec, kind) is not None)
+        default = _default(kind, use, stages[kind], getattr(spec, kind) is not None)
         if (*at, kind) not in binder.stages and default:
             binder.bind(kind, f"{BUILT_IN}:{default}", (*at, kind))
         if (*at, kind) in binder.stages:
@@ -193,44 +196,39 @@ def _recipe(
         stages["collate"] = give_collate_masks(stages["collate"], transforms, settings.masks)
     choice = Choice.at(settings, binder.document, at)
     return Recipe(
-        binder.document.place(at), settings, choice=choice, transforms=transforms, **stages
+        binder.document.place(at), settings, use=use, choice=choice, transforms=transforms, **stages
     )
 
 
-def _default(kind: Kind, split: str | None, inherited: Stage | None, is_given: bool) -> str | None:
+def _default(kind: Kind, use: Use, inherited: Stage | None, is_given: bool) -> str | None:
     """The built-in component that a part of the spec gets in place of what it would inherit."""
-    role = None if split is None else role_of(split)
-    if inherited is None or (role == "evaluation" and inherited.traits.training_only):
+    if inherited is None or (use == "evaluation" and inherited.traits.training_only):
         return _DEFAULTS.get(kind)
-    return "random" if kind == "sampler" and role == "training" and not is_given else None
+    return "random" if kind == "sampler" and use == "training" and not is_given else None
 
 
-def role_of(split: str) -> Literal["training", "evaluation"] | None:
-    """What a split is for, by the words in its name, as in `Train`, `train_labeled` or `val2`."""
-    words = _words_in(split)
-    trains = any("train" in word for word in words)
-    if words & _EVALUATION or (not trains and words & _VALIDATION):  # `train_val` is trained on.
-        return "evaluation"
-    return "training" if trains else None
+def _roles(spec: PipelineSpec, split: str) -> set[Role]:
+    return {role} if (role := spec.splits[split].role) else roles_in(split)
 
 
-def purpose_of(split: str) -> Literal["training", "validation", "test"] | None:
+def _use(roles: set[Role]) -> Use:
+    if "training" in roles and roles <= {"training", "validation"}:  # `train_val` is trained on.
+        return "training"
+    return "evaluation" if roles else None
+
+
+def role_of(split: str) -> Use:
+    return _use(roles_in(split))
+
+
+def purpose_of(spec: PipelineSpec, split: str) -> Role | None:
     """Splits of one purpose may share rows. A name such as `train_eval` shows no one purpose."""
-    words = _words_in(split)
-    if any("train" in word for word in words):
-        return None if words & (_VALIDATION | _EVALUATION) else "training"
-    if words & _VALIDATION:
-        return None if words & _TEST else "validation"
-    # `eval` is as often the validation set as the test set.
-    return "test" if words & _TEST else None
+    roles = _roles(spec, split)
+    return roles.pop() if len(roles) == 1 and "evaluation" not in roles else None
 
 
-def may_share_rows(spec: PipelineSpec, one: str, other: str) -> bool:
-    """Whether an overlap of two splits is meant, and no leak."""
-    roots = [spec.splits[name].same_rows_as or name for name in (one, other)]
-    purposes = [purpose_of(one) or purpose_of(roots[0]), purpose_of(other) or purpose_of(roots[1])]
-    return roots[0] == roots[1] if None in purposes else purposes[0] == purposes[1]
-
-
-def _words_in(split: str) -> set[str]:
-    return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", split)}
+def may_share_rows(spec: PipelineSpec, *splits: str) -> bool:
+    """Whether an overlap of these splits is meant, and no leak."""
+    roots = {name: spec.splits[name].same_rows_as or name for name in splits}
+    purposes = {purpose_of(spec, name) or purpose_of(spec, root) for name, root in roots.items()}
+    return len(set(roots.values()) if None in purposes else purposes) == 1

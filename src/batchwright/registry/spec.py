@@ -23,6 +23,8 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
+from batchwright.registry.split_names import SPLIT_WORDS, Role
+
 Remainder = Literal["balance", "pad", "drop", "uneven"]
 
 
@@ -187,6 +189,12 @@ class SplitSpec(_Part):
     """This split's share of the top-level dataset."""
     same_rows_as: str | None = None
     """Another split, whose rows this one reads too."""
+    rows: Annotated[list[NonNegativeInt], Field(min_length=1)] | Location | None = None
+    """Its rows of the top-level dataset, counted from 0; or a file with one on each line."""
+    role: Annotated[Role, BeforeValidator(lambda it: SPLIT_WORDS.get(str(it), it))] | None = None
+    """What it is for. By default the words in its name say."""
+    may_share_groups: bool = False
+    """Whether its values of `split_by` may occur in other splits too."""
 
 
 class PipelineSpec(_Part):

@@ -1,4 +1,4 @@
-"""The files in which papers publish their splits, and plain lists of classes."""
+"""The files in which papers publish their splits, and plain lists of classes or rows."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -24,6 +24,19 @@ def read_class_names(path: str) -> list[str]:
     if not names:
         raise DataError(f"{path} names no class. Check the path.")
     return list(dict.fromkeys(names))
+
+
+def read_rows(path: str) -> list[int]:
+    """The row numbers in a file that has one on each line."""
+    rows = []
+    for number, line in lines.entries(path):
+        if not (line.isdecimal() and len(line) < 19):
+            raise DataError(
+                f"{path}:{number}: {line!r:.40} is not a row number. Write one on each line, in "
+                "plain digits and counted from 0."
+            )
+        rows.append(int(line))
+    return rows
 
 
 def labelled_images(path: str, data: Any) -> tuple[list[str], list[str]]:

@@ -12,8 +12,7 @@ from batchwright.data.texts import Texts
 from batchwright.errors import DataError, some_of
 from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.registry.choosing.rows import luck_of
-
-_USUAL_NAMES = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+from batchwright.registry.split_names import SPLIT_WORDS
 
 
 class Dealer:
@@ -43,14 +42,14 @@ class Dealer:
         """The rows that name each split, if the column holds the names of splits."""
         texts = [text.lower() for text in self._texts or ()]
         found, wanted = set(texts), {name.lower() for name in (*needed, *optional)}
-        if not (found & wanted or (found and needed and found <= _USUAL_NAMES)):
+        if not (found & wanted or (found and needed and found <= SPLIT_WORDS.keys())):
             return {}
         if absent := [name for name in needed if name.lower() not in found]:
             raise DataError(
                 f"its values are names of splits ({some_of(sorted(found))}), but no row has "
                 f"{absent[0]!r}. Name each split after one of them."
             )
-        if strays := sorted(found - wanted - _USUAL_NAMES):
+        if strays := sorted(found - wanted - SPLIT_WORDS.keys()):
             raise DataError(
                 f"its values are names of splits, except {some_of(list(map(repr, strays)))}. "
                 "Correct those rows, or add a split of that name."

@@ -69,13 +69,15 @@ def require_apart(parts: list[Part], spec: PipelineSpec) -> None:
         shared, what = _shared_samples(one, other)
         remedy = (
             "Keep them apart with `fraction`, `where` or `classes`, or remove them from one. If "
-            "both splits serve one purpose, use `same_rows_as`."
+            "both splits serve one purpose, give them the same `role`."
         )
-        if not shared and split_by != "sample":
+        is_exempt = any(it.recipe.settings.may_share_groups for it in (one, other))
+        if not shared and split_by != "sample" and not is_exempt:
             shared = _shared_values(one, other, split_by)
             what, remedy = (
                 f"values of {split_by!r}",
-                "Remove them from one, or set `split_by: sample`.",
+                "Remove them from one. If that is meant, give one `may_share_groups: true`, or set "
+                "`split_by: sample`.",
             )
         if shared:
             raise DataError(

@@ -4,7 +4,7 @@ from batchwright.data.datasets.classes import merge_classes, positions_in
 from batchwright.errors import DataError, some_of
 from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.pipelines.sampling.leaks import Part
-from batchwright.registry.recipes import may_share_rows, role_of
+from batchwright.registry.recipes import may_share_rows
 from batchwright.registry.spec import PipelineSpec
 
 
@@ -49,7 +49,7 @@ def _family(own: Part, parts: list[Part]) -> list[Part]:
 def _classes_of(own: Part, family: list[Part], every: list[str] | None) -> list[str]:
     """Listed classes come first, those of training before all, so that its labels have no gap."""
     family = sorted(
-        family, key=lambda it: (role_of(it.name) != "training", it.name != it.root, it.name)
+        family, key=lambda it: (it.recipe.use != "training", it.name != it.root, it.name)
     )
     present = {name for part in family for name in part.present}
     every = every or sorted(present.union(*(it.listed or () for it in family)), key=int)

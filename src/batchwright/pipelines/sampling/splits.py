@@ -16,6 +16,7 @@ from batchwright.registry.choosing.rows import Choice, DatasetStage, PlacedError
 from batchwright.registry.randomness import borrowed_globals, seed_globals, stream_key
 from batchwright.registry.recipes import FOLD_SPLITS, Recipe, Recipes, purpose_of
 from batchwright.registry.spec import fields_of
+from batchwright.storage.split_files import read_rows
 
 
 def open_split(recipes: Recipes, split: str | None, dataset: Any) -> Index:
@@ -134,16 +135,19 @@ def _filters(choice: Choice) -> bool:
 def _shares(recipes: Recipes, names: list[str], opened: Opened) -> dict[str, Part]:
     """The splits that divide the top-level dataset."""
     spec, folds = recipes.spec, recipes.spec.folds
-    parts = {name: Part(name, recipes.by_split[name], opened, None) for name in names}
+    parts = {name: _listed(name, recipes.by_split[name], opened) for name in names}
     of_folds = [parts.pop(name) for name in FOLD_SPLITS if folds]
     # By name, so that reordering the spec moves no sample.
     fractions = {name: it for name in sorted(parts) if (it := spec.splits[name].fraction)}
-    unsaid = [it for it in parts if it not in fractions and not _filters(parts[it].recipe.choice)]
+    unlisted = [name for name, it in parts.items() if it.rows is None]
+    unsaid = [
+        it for it in unlisted if it not in fractions and not _filters(parts[it].recipe.choice)
+    ]
     place = f"{recipes.by_split[(unsaid or names)[0]].place}: `split_by: {spec.split_by}`"
     try:
         dealer = Dealer(opened.index, str(spec.split_by), spec.split_seed)
         # A split that chooses by the column itself does not go by its name.
-        others = [name for name in parts if spec.split_by not in spec.splits[name].where]
+        others = [name for name in unlisted if spec.split_by not in spec.splits[name].where]
         named = dealer.by_name([it for it in others if it in (*fractions, *unsaid)], others)
     except DataError as error:
         raise DataError(f"{place}: {error}") from error
@@ -166,7 +170,7 @@ def _shares(recipes: Recipes, names: list[str], opened: Opened) -> dict[str, Par
     }
     if folds:
         is_free = np.ones(len(opened.index), bool)
-        for part in (part for part in parts.values() if purpose_of(part.name) != "training"):
+        for part in (part for part in parts.values() if purpose_of(spec, part.name) != "training"):
             is_free[part.index.all_rows()] = False
         pool = _pool(of_folds, np.flatnonzero(is_free))
         if (seats := dealer.seats(pool, spec.stratify)).max(initial=-1) + 1 < folds.k:
@@ -178,6 +182,19 @@ def _shares(recipes: Recipes, names: list[str], opened: Opened) -> dict[str, Par
         for part, rows in zip(of_folds, (pool[~is_held_out], pool[is_held_out]), strict=True):
             parts[part.name] = _narrowed(replace(part, rows=rows))
     return parts
+
+
+def _listed(name: str, recipe: Recipe, opened: Opened) -> Part:
+    """The split with the rows that its key `rows` lists, or else with all."""
+    if (given := recipe.settings.rows) is None:
+        return Part(name, recipe, opened, None)
+    rows = read_rows(given) if isinstance(given, str) else given
+    if max(rows) >= len(opened.index):
+        raise DataError(
+            f"{recipe.place}: `rows` has {max(rows)}, but the dataset has {len(opened.index)} "
+            "rows, counted from 0. List the rows of this dataset."
+        )
+    return Part(name, recipe, opened, np.unique(rows))
 
 
 def _pool(parts: list[Part], rows: Integers) -> Integers:

@@ -21,7 +21,6 @@ UNREAD_EXTENSIONS = (
 )
 _UNREAD = re.compile(rf"\.(?:{'|'.join(it[1:] for it in UNREAD_EXTENSIONS)})/")
 _WORDNET_ARCHIVE = re.compile(r"n\d{8}\.tar")
-SPLIT_NAMES = ("train", "val", "valid", "validation", "test")
 
 
 class _Folder(NamedTuple):
@@ -191,7 +190,7 @@ def _require_only_classes(root: str, folders: list[_Folder]) -> None:
             f"the labels of {root} are in val_annotations.txt, as in Tiny ImageNet. Read that with "
             "the dataset `csv`, with the folder `images` as `root` and `label_column: 1`."
         )
-    if {"train"} < set(map(str.lower, names)) <= set(SPLIT_NAMES):
+    if {"train"} < set(map(str.lower, names)) <= bw.SPLIT_WORDS.keys():
         raise bw.DataError(
             f"the folders in {root} look like splits, not classes: {bw.some_of(names)}. Give "
             "each entry of `splits` one as its dataset, or list them in `classes`."
