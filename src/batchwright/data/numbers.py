@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Literal
+from fractions import Fraction
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 from batchwright.errors import DataError
 
 Decimal = Literal[".", ","]
+
+EXACT_IN_FLOAT = 2**53
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 _THOUSANDS = re.compile(r"[-+\N{MINUS SIGN}]?[1-9]\d{0,2}[.,]\d{3}")
@@ -25,18 +28,24 @@ def parse_numbers(
     place_of: Callable[[int], str],
     decimal: Decimal | None = None,
     usual: Decimal | None = ".",
-) -> NDArray[np.float64]:
+    *,
+    exact: bool = False,
+) -> NDArray[Any]:
     """One column's values, with NaN where a cell is empty or says `NA`.
 
     Without `decimal`, a cell such as `0,5` settles the mark. If all that have one are like
-    `1,234`, it must be the `usual` one. `place_of` names a cell in an error.
+    `1,234`, it must be the `usual` one. `place_of` names a cell in an error. The result is
+    float64, or with `exact` has Python objects, among which whole numbers are integers.
     """
     mark = decimal or _decimal_mark(cells, place_of, usual)
     marks_thousands = decimal is not None or any("," in cell and "." in cell for cell in cells)
-    numbers = np.empty(len(cells))
+    numbers = np.empty(len(cells), object if exact else np.float64)
     for at, cell in enumerate(cells):
         try:
-            numbers[at] = _number(cell, mark, marks_thousands or not _THOUSANDS.fullmatch(cell))
+            text = _plain(cell, mark, marks_thousands or not _THOUSANDS.fullmatch(cell))
+            if not math.isfinite(number := float(text)):
+                raise ValueError(text)
+            numbers[at] = _exact(text, number) if exact else number
         except ValueError:
             if cell.lower() not in _MISSING:
                 problem = f"{cell!r} is not a number. Write it like 1234{mark}5."
@@ -64,12 +73,15 @@ def _decimal_mark(
     return usual or "."
 
 
-def _number(cell: str, decimal: Decimal, may_be_grouped: bool) -> float:
+def _plain(cell: str, decimal: Decimal, may_be_grouped: bool) -> str:
+    """The number as Python writes one."""
     cell = cell.replace("\N{MINUS SIGN}", "-")
     if may_be_grouped and (grouped := _GROUPED[decimal].fullmatch(cell)):
         cell = cell.replace(grouped[1][0], "")
-    if decimal == ",":
-        cell = cell.replace(".", "?").replace(",", ".")
-    if not math.isfinite(number := float(cell)):
-        raise ValueError(cell)
-    return number
+    return cell.replace(".", "?").replace(",", ".") if decimal == "," else cell
+
+
+def _exact(text: str, rounded: float) -> int | float:
+    if not rounded.is_integer():
+        return rounded
+    return int(rounded) if abs(rounded) < EXACT_IN_FLOAT else round(Fraction(text))

@@ -5,20 +5,16 @@ from batchwright.plugins.datasets.class_lists import class_list
 from batchwright.plugins.datasets.combining import concat
 from batchwright.plugins.datasets.episode_lists import episode_list
 from batchwright.plugins.datasets.folders import image_folder
-from batchwright.plugins.datasets.listings import list_file
 from batchwright.plugins.datasets.omniglot import omniglot
 from batchwright.plugins.datasets.segmentation import segmentation_folder
-from batchwright.plugins.datasets.tables import csv
 from batchwright.plugins.datasets.vision import torchvision_dataset
 
 __all__ = [
     "arrays",
     "class_list",
     "concat",
-    "csv",
     "episode_list",
     "image_folder",
-    "list_file",
     "omniglot",
     "segmentation_folder",
     "torchvision_dataset",

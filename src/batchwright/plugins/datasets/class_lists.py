@@ -70,7 +70,9 @@ def class_list(
             files[folder] = files[stored]
     if empty := [name for name in lines if class_folder(name) not in files]:
         problem = f"there are no images in {root}/{class_folder(empty[0])}"
-        refuse_rows(path, lines[empty[0]], len(empty), problem, "Correct the line, or set `root`.")
+        refuse_rows(
+            f"{path}:{lines[empty[0]]}", len(empty), problem, "Correct the line, or set `root`."
+        )
     if not extensions:
         refuse_unread(root, (("", files[it]) for it in dict.fromkeys(map(class_folder, lines))))
     return table_of_classes(list(lines), files, root)

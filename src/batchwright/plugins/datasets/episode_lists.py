@@ -85,5 +85,5 @@ def episode_list(*, path: bw.Location, root: bw.Location | None = None) -> bw.Ta
                     )
     names, lines = zip(*examples.values(), strict=True)
     files = bw.Texts.of((file for file, _ in examples), f"{root or bw.storage.parent(path)}/")
-    files = existing(files, path, lines, "Correct the line, or set `root`.")
+    files = existing(files, lambda row: f"{path}:{lines[row]}", "Correct the line, or set `root`.")
     return bw.Table({"path": files, "label": bw.Texts.of(names)})

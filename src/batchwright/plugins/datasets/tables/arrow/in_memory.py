@@ -14,20 +14,16 @@ from numpy.typing import NDArray
 from PIL import Image
 
 import batchwright as bw
-from batchwright.plugins.datasets.arrow.fields import Values, plain
-from batchwright.plugins.datasets.arrow.source import (
-    Source,
-    Stored,
-    holds_bytes,
-    require_distinct_columns,
-)
+from batchwright.plugins.datasets.tables.arrow.fields import Values, plain
+from batchwright.plugins.datasets.tables.arrow.images import Stored
+from batchwright.plugins.datasets.tables.arrow.source import ArrowSource, require_distinct_columns
 
 _BLOCK_ROWS = 256
 _ROWS_IN_CHECKSUM = 32
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
-class InMemory(Source):
+class InMemory(ArrowSource):
     has_files = False
 
     def __init__(
@@ -40,16 +36,21 @@ class InMemory(Source):
     ) -> None:
         """`table` has a method `column`. `version`, if given, changes with its contents."""
         self._table, self._rows, self._version = table, rows, version
-        self.schema, self.parts, self._objects = schema, ["the table"], objects or {}
+        self._objects = objects or {}
+        super().__init__(["the table"], schema)
         self.count_rows([len(table if rows is None else rows)])
 
-    def load(self, names: list[str], label: list[str]) -> dict[str, Any]:
-        return {name: self._objects.get(name) or self._column(name) for name in names}
+    def read(self, names: list[str], late: list[str], label: list[str]) -> dict[str, Any]:
+        return {name: self._stored(name) if name in late else self._column(name) for name in names}
 
     def _column(self, name: str) -> Any:
+        column = self._table.column(name)
+        return self._objects.get(name) or (
+            column if self._rows is None else column.take(self._rows)
+        )
+
+    def _stored(self, name: str) -> Stored:
         column, rows = self._table.column(name), self._rows
-        if not holds_bytes(column.type):
-            return column if rows is None else column.take(rows)
         encoded, paths = _Held(self._table, name, self._version), None
         has_bytes = encoded.array.is_valid().to_numpy()
         if pa.types.is_struct(column.type) and column.type.get_field_index("path") >= 0:
@@ -58,10 +59,10 @@ class InMemory(Source):
             return Stored(encoded, paths, has_bytes)
         return Stored(encoded.take(rows), paths and paths.take(rows), has_bytes[rows])
 
-    def identities(self, column: str) -> tuple[list[str], NDArray[np.int64]]:
+    def identities(self, name: str) -> tuple[list[str], NDArray[np.int64]]:
         """A name from the contents keeps the rows of two tables apart."""
-        name = f"table-{_checksum(self._table, column):08x}"
-        return [name], self.numbers if self._rows is None else self._rows
+        part = f"table-{_checksum(self._table, name):08x}"
+        return [part], self.numbers if self._rows is None else self._rows
 
 
 class _Held(bw.Encoded):

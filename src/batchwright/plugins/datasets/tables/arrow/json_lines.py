@@ -10,43 +10,44 @@ import numpy as np
 import pyarrow as pa
 
 import batchwright as bw
-from batchwright.plugins.datasets.arrow.source import Source
+from batchwright.plugins.datasets.tables.arrow.source import ArrowSource
 from batchwright.storage.lines import lines_of
 
 _NOT_CONVERTIBLE = (pa.ArrowException, OverflowError, UnicodeError, TypeError)
 
 
-class JsonLines(Source):
+class JsonLines(ArrowSource):
     """Python parses the lines: pyarrow's reader cannot name one, and turns some text into times."""
 
     def __init__(self, files: list[str], encoding: str | None) -> None:
-        self.parts, self._columns = files, dict[str, dict[int, Any]]()
+        self._values: dict[str, dict[int, Any]] = {}
         numbers, edges = array("q"), [0]
         for file in files:
             for number, line in enumerate(lines_of(bw.storage.read_text(file, encoding)), 1):
                 if line.isspace():
                     continue
                 for key, value in _parse(line, file, number).items():
-                    self._columns.setdefault(key, {})[len(numbers)] = value
+                    self._values.setdefault(key, {})[len(numbers)] = value
                 numbers.append(number)
             edges.append(len(numbers))
         self.edges, self.numbers = np.array(edges), np.array(numbers, np.int64)
         bw.require_memory(
-            16 * len(numbers) * len(self._columns),
-            f"{len(numbers):,} lines with {len(self._columns):,} different keys",
+            16 * len(numbers) * len(self._values),
+            f"{len(numbers):,} lines with {len(self._values):,} different keys",
             "Give the lines the same keys.",
         )
         # Only what holds text needs telling apart before the columns are chosen.
-        self.schema = pa.schema(
+        schema = pa.schema(
             (name, pa.string() if str in map(type, values.values()) else pa.null())
-            for name, values in self._columns.items()
+            for name, values in self._values.items()
         )
+        super().__init__(files, schema)
 
-    def load(self, names: list[str], label: list[str]) -> dict[str, Any]:
+    def read(self, names: list[str], late: list[str], label: list[str]) -> dict[str, Any]:
         return {name: self._column(name, name in label) for name in names}
 
     def _column(self, name: str, is_label: bool) -> pa.ChunkedArray:
-        by_row = self._columns[name]
+        by_row = self._values[name]
         values = list(map(by_row.get, range(len(self.numbers))))
         if is_label and len(by_row) < len(values):
             row = next(row for row in range(len(values)) if row not in by_row)

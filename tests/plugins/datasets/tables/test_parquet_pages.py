@@ -6,7 +6,9 @@ import pytest
 from arrow_support import write
 
 import batchwright as bw
-from batchwright.plugins.datasets.arrow import files, pages, parquet
+from batchwright.plugins.datasets.tables import parquet
+from batchwright.plugins.datasets.tables.arrow import pages
+from batchwright.plugins.datasets.tables.arrow import parquet as files
 
 
 def values():

@@ -35,7 +35,7 @@ class Piece(NamedTuple):
     is_compressed: int
 
 
-class Layout(NamedTuple):
+class ValueMap(NamedTuple):
     codec: str | None
     pieces: Integers
     """A row of `Piece` for each."""
@@ -45,11 +45,11 @@ class Layout(NamedTuple):
     """Each value's start in the plain bytes and its size, which is -1 for a null."""
 
     @classmethod
-    def of(cls, compression: str, pieces: Integers, spans: Integers) -> "Layout":
+    def of(cls, compression: str, pieces: Integers, spans: Integers) -> "ValueMap":
         return cls(_CODECS.get(compression), pieces, pieces[:, 2].cumsum() - pieces[:, 2], spans)
 
     @classmethod
-    def from_bytes(cls, data: bytes, compression: str, rows: int) -> "Layout":
+    def from_bytes(cls, data: bytes, compression: str, rows: int) -> "ValueMap":
         spans, pieces = np.split(np.frombuffer(data, np.int64), [2 * rows])
         return cls.of(compression, pieces.reshape(-1, len(Piece._fields)), spans.reshape(-1, 2))
 
@@ -102,7 +102,7 @@ def divide(fetch: Fetch, start: int, size: int, least: int) -> list[tuple[int, i
     return [(first, length, rows) for first, length, rows in runs]
 
 
-def locate(fetch: Fetch, start: int, size: int, compression: str, depth: int) -> Layout:
+def locate(fetch: Fetch, start: int, size: int, compression: str, depth: int) -> ValueMap:
     """Go through a column chunk, a page at a time. `depth` is the definition level of a value."""
     codec, pieces, spans = _CODECS.get(compression), list[Piece](), list[Integers]()
     dictionary, plain_size = np.empty((0, 2), np.int64), 0
@@ -136,7 +136,7 @@ def locate(fetch: Fetch, start: int, size: int, compression: str, depth: int) ->
         else:
             pieces.append(Piece(offset, len(stored), page_size, page_codec is not None))
         plain_size += page_size
-    return Layout.of(compression, np.array(pieces, np.int64), np.concatenate(spans))
+    return ValueMap.of(compression, np.array(pieces, np.int64), np.concatenate(spans))
 
 
 def _count_and_encoding(header: Header) -> tuple[int, int]:

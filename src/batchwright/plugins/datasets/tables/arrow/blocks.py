@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import pyarrow.parquet as pq
 
 import batchwright as bw
-from batchwright.plugins.datasets.arrow import pages
-from batchwright.plugins.datasets.arrow.pages import Integers
+from batchwright.plugins.datasets.tables.arrow import pages
+from batchwright.plugins.datasets.tables.arrow.pages import Integers
 
 _SMALLEST_KEPT = 1 << 20
 _FORMAT = 1
@@ -50,7 +50,7 @@ class ParquetBytes(bw.Encoded):
                 "Write the file with a smaller `row_group_size`.",
             )
         self._files, self._versions, self._blocks = files, versions, blocks
-        self._layouts: dict[int, pages.Layout] = {}
+        self._maps: dict[int, pages.ValueMap] = {}
 
     def read_block(self, block: int, rows: Integers) -> Sequence[bytes | None]:
         file = self._blocks[block].file
@@ -72,11 +72,11 @@ class ParquetBytes(bw.Encoded):
         if self.reads_whole_blocks:
             fetch = partial(_part_of, memoryview(fetch(block.start, block.size)), block.start)
             return _locate(block, fetch).read(rows, fetch)
-        if number not in self._layouts:
-            self._layouts[number] = self._layout(block, fetch)
-        return self._layouts[number].read(rows, fetch)
+        if number not in self._maps:
+            self._maps[number] = self._map(block, fetch)
+        return self._maps[number].read(rows, fetch)
 
-    def _layout(self, block: Block, fetch: pages.Fetch) -> pages.Layout:
+    def _map(self, block: Block, fetch: pages.Fetch) -> pages.ValueMap:
         """A large block is gone through once, for all workers and ranks and for later runs."""
         if block.size < _SMALLEST_KEPT:
             return _locate(block, fetch)
@@ -87,7 +87,7 @@ class ParquetBytes(bw.Encoded):
         ((_, data),) = bw.storage.kept_indexes(
             [location], kind, lambda *_: _locate(block, fetch).to_bytes()
         )
-        return pages.Layout.from_bytes(data, str(block.codec), block.rows)
+        return pages.ValueMap.from_bytes(data, str(block.codec), block.rows)
 
     def digest(self) -> bytes:
         return blake2b(ascii((self._files, self._versions, self._blocks)).encode()).digest()
@@ -96,18 +96,18 @@ class ParquetBytes(bw.Encoded):
         return blake2b(ascii([(it.rows, it.size) for it in self._blocks]).encode()).digest()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_layouts": {}}
+        return vars(self) | {"_maps": {}}
 
 
 def _part_of(data: memoryview, first: int, start: int, size: int) -> memoryview:
     return data[start - first : start - first + size]
 
 
-def _locate(block: Block, fetch: pages.Fetch) -> pages.Layout:
-    layout = pages.locate(fetch, block.start, block.size, str(block.codec), block.depth)
-    if len(layout.spans) != block.rows:
+def _locate(block: Block, fetch: pages.Fetch) -> pages.ValueMap:
+    found = pages.locate(fetch, block.start, block.size, str(block.codec), block.depth)
+    if len(found.spans) != block.rows:
         raise ValueError("its pages and its footer count different rows")
-    return layout
+    return found
 
 
 def open_parquet(location: str, size: int | None = None) -> pq.ParquetFile:

@@ -14,9 +14,16 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import batchwright as bw
-from batchwright.plugins.datasets.arrow import pages
-from batchwright.plugins.datasets.arrow.blocks import Block, ParquetBytes, open_parquet, reading
-from batchwright.plugins.datasets.arrow.source import Source, Stored, class_names, holds_bytes
+from batchwright.plugins.datasets.tables.arrow import pages
+from batchwright.plugins.datasets.tables.arrow.blocks import (
+    Block,
+    ParquetBytes,
+    open_parquet,
+    reading,
+)
+from batchwright.plugins.datasets.tables.arrow.images import Stored
+from batchwright.plugins.datasets.tables.arrow.schemas import class_names, holds_bytes
+from batchwright.plugins.datasets.tables.arrow.source import ArrowSource
 
 _LARGEST_BLOCK, _SMALLEST_PART = 128 << 20, 32 << 20
 _PAGE_FOR_ONE_ROW = (256 << 10, 4 << 20)  # Bounds on the most to unpack, which is 32 rows' worth.
@@ -24,29 +31,29 @@ _INDEX_FORMAT = 1
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 
-class ParquetFiles(Source):
+class ParquetFiles(ArrowSource):
     def __init__(self, files: list[str]) -> None:
-        self.parts = files
         for location in files:
             with reading(location):
-                self.schema, self._first = (file := open_parquet(location)).schema_arrow, location
+                schema, self._first = (file := open_parquet(location)).schema_arrow, location
             if file.metadata.num_rows:  # Without rows, a file's columns may have no types.
                 break
         else:
             raise bw.DataError(f"{files[0]} has no rows. Check the path.")
-        self._in_folders = [it for it in _partition(location) if it not in self.schema.names]
+        self._in_folders = [it for it in _partition(location) if it not in schema.names]
         for name in self._in_folders:
-            self.schema = self.schema.append(pa.field(name, pa.string()))
+            schema = schema.append(pa.field(name, pa.string()))
+        super().__init__(files, schema)
 
-    def load(self, names: list[str], label: list[str]) -> dict[str, Any]:
+    def read(self, names: list[str], late: list[str], label: list[str]) -> dict[str, Any]:
         files, versions, tables, notes = [], [], [], []
-        indexes = self._indexes([name for name in names if name not in self._in_folders])
+        indexes = self._indexes([name for name in names if name not in self._in_folders], late)
         for file, (version, index) in zip(self.parts, indexes, strict=True):
             if not index:
                 continue
             table = pa.ipc.open_stream(index).read_all()
             note = json.loads(table.schema.metadata[b"batchwright"])
-            self._require_alike(file, table.schema, note, label)
+            self._require_alike(file, table.schema, note, late, label)
             files.append(file)
             versions.append(version)
             tables.append(table)
@@ -75,17 +82,23 @@ class ParquetFiles(Source):
             values = values.cast(pa.int64())
         return pa.chunked_array([values.take(np.arange(len(texts)).repeat(np.diff(self.edges)))])
 
-    def _indexes(self, names: list[str]) -> Iterator[tuple[bw.storage.Version, bytes]]:
-        make = partial(_index, names)
+    def _indexes(
+        self, names: list[str], late: list[str]
+    ) -> Iterator[tuple[bw.storage.Version, bytes]]:
+        make = partial(_index, names, late)
         # Without a column of bytes, an index would be a copy of the whole file.
-        if "://" in self._first or any(holds_bytes(it.type) for it in self.schema):
-            return bw.storage.kept_indexes(self.parts, f"parquet {_INDEX_FORMAT} {names}", make)
+        if "://" in self._first or late:
+            return bw.storage.kept_indexes(
+                self.parts, f"parquet {_INDEX_FORMAT} {names} {late}", make
+            )
         versions = map(bw.storage.version, self.parts)
         return ((it, make(file, it)) for file, it in zip(self.parts, versions, strict=True))
 
-    def _require_alike(self, file: str, schema: pa.Schema, note: Any, label: list[str]) -> None:
+    def _require_alike(
+        self, file: str, schema: pa.Schema, note: Any, late: list[str], label: list[str]
+    ) -> None:
         for name in {*schema.names, *note["blocks"]}:
-            if (name in note["blocks"]) != holds_bytes(self.schema.field(name).type):
+            if (name in note["blocks"]) != (name in late):
                 raise _unlike(file, self._first, f"{name!r} has another type")
         for name in set(label).intersection(schema.names):
             if class_names(schema, name) != class_names(self.schema, name):
@@ -113,7 +126,7 @@ def _unlike(file: str, first: str, difference: str) -> bw.DataError:
     )
 
 
-def _index(names: list[str], location: str, version: bw.storage.Version) -> bytes:
+def _index(names: list[str], late: list[str], location: str, version: bw.storage.Version) -> bytes:
     """The small columns and the paths of images, with a note on where their bytes are."""
     with reading(location):
         file = open_parquet(location, version.size)
@@ -129,7 +142,7 @@ def _index(names: list[str], location: str, version: bw.storage.Version) -> byte
         note: dict[str, Any] = {"rows": file.metadata.num_rows, "blocks": {}, "nulls": {}}
         wanted = {}
         for name in names:
-            if not holds_bytes(kind := schema.field(name).type):
+            if not (holds_bytes(kind := schema.field(name).type) and name in late):
                 wanted[name] = name
                 continue
             leaf = leaves[f"{name}.bytes" if pa.types.is_struct(kind) else name]
