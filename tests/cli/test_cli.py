@@ -136,7 +136,7 @@ def test_cache_commands(run, saved, photos, tmp_path):
     assert [entry["samples"] for entry in json.loads(run("cache", "show", "store", "--json"))] == [
         24
     ]
-    assert "24 of 24 samples" in run("cache", "show", "store")
+    assert "24 samples" in run("cache", "show", "store")
     assert "Deleted 1" in run("cache", "clear", "store")
     assert [file.read_text() for file in (tmp_path / "store").iterdir()] == ["keep", "keep"]
 

@@ -30,42 +30,38 @@ def fill(
             f"{spec} has no cache folder. Add `cache: {{dir: ...}}`, or --set cache.dir=..."
         )
     from batchwright.inspection.summary import megabytes
-    from batchwright.inspection.sweep import cache_folder, fill_cache
+    from batchwright.inspection.sweep import fill_cache
 
     # All are open at once, so that one does not make room by deleting another.
     for name, pipeline in open_each(recipes, names).items():
-        plan = pipeline.plan
-        with progress("Filling", len(plan.index)) as advance:
+        with progress("Filling", pipeline.num_samples) as advance:
             skipped = fill_cache(pipeline, advance)
         for reason in skipped:
             say(f"skipped: {reason}")
-        folder = cache_folder(pipeline)
-        share = folder.holds(plan.index.all_rows()).mean()
-        held = f"{share:.0%} of {len(plan.index):,} samples"
-        say(f"{name or 'all'}: {held}, in {megabytes(folder.size)}")
+        info, count = pipeline.cache_info(), len(pipeline.index.all_rows())
+        held = f"{info.samples / count:.0%} of {count:,} samples"
+        say(f"{name or 'all'}: {held}, in {megabytes(info.bytes)}")
 
 
 @app.command()
 def show(folder: Folder, as_json: AsJson = False) -> None:
     """List the caches in a folder."""
     from batchwright.inspection.summary import megabytes
-    from batchwright.pipelines.cache.folder import caches_in
+    from batchwright.storage.folder_store import stores_in
 
-    caches = [(it.key, it.size, *it.counts()) for it in caches_in(str(folder))]
+    caches = [(it.key, it.size, it.entries()) for it in stores_in(str(folder))]
     if as_json:
-        print_json([{"key": key, "bytes": size, "samples": held} for key, size, held, _ in caches])
+        print_json([{"key": key, "bytes": size, "samples": held} for key, size, held in caches])
         return
-    print_table(
-        (key, megabytes(size), f"{held:,} of {rows:,} samples") for key, size, held, rows in caches
-    )
-    say(f"{len(caches)} cache(s), {megabytes(sum(size for _, size, _, _ in caches))}")
+    print_table((key, megabytes(size), f"{held:,} samples") for key, size, held in caches)
+    say(f"{len(caches)} cache(s), {megabytes(sum(size for _, size, _ in caches))}")
 
 
 @app.command()
 def clear(folder: Folder) -> None:
     """Delete the caches in a folder, and nothing else."""
-    from batchwright.pipelines.cache.folder import caches_in
+    from batchwright.storage.folder_store import stores_in
 
-    for cache in (caches := caches_in(str(folder))):
+    for cache in (caches := stores_in(str(folder))):
         cache.delete()
     say(f"Deleted {len(caches)} cache(s).")

@@ -11,7 +11,6 @@ from batchwright.data.batches import to_samples
 from batchwright.data.images import is_pixels
 from batchwright.errors import DataError, SpecError
 from batchwright.inspection.problems import Problem
-from batchwright.pipelines.cache.folder import FolderStore
 from batchwright.pipelines.ops.chunk import Chunk, Op, SampleError, run
 from batchwright.pipelines.ops.stages import Apply
 from batchwright.pipelines.pipeline import Pipeline
@@ -20,6 +19,7 @@ from batchwright.pipelines.sampling.order import Job
 from batchwright.pipelines.system import machine
 from batchwright.pipelines.system.threads import in_threads
 from batchwright.registry.recipes import may_share_rows
+from batchwright.storage.folder_store import FolderStore
 
 Progress = Callable[[int], None]
 
@@ -59,7 +59,7 @@ def cache_folder(pipeline: Pipeline) -> FolderStore:
         )
     if cached.cache.folder is None:
         raise SpecError("these stages cannot be kept in a folder, for the reason given above.")
-    return cached.cache.folder
+    return cached.cache.folder.store
 
 
 def fill_cache(pipeline: Pipeline, advance: Progress) -> list[str]:

@@ -17,6 +17,7 @@ from batchwright.errors import SpecError
 from batchwright.pipelines.adapters import dataloader, dataloader2, datapipe, node
 from batchwright.pipelines.adapters.lightning import TrainerEpochs
 from batchwright.pipelines.adapters.source import Counting
+from batchwright.pipelines.cache.info import CacheInfo
 from batchwright.pipelines.execution.executor import Executor
 from batchwright.pipelines.execution.runtime import Runtime, checked_count
 from batchwright.pipelines.ops.device import Destination, check_device
@@ -168,6 +169,11 @@ class Pipeline:
     def skipped(self) -> list[Skipped]:
         """The samples that `on_error: skip` has left out in the latest pass, with the reasons."""
         return list(self.runtime.skipped.values())
+
+    def cache_info(self) -> CacheInfo:
+        """The `samples` and `bytes` that the cache holds, and its `hits` and `misses` so far."""
+        cache = self.plan.cached and self.plan.cached.cache
+        return cache.info(self.index.all_rows()) if cache else CacheInfo()
 
     def batch(self, step: int, epoch: int = 0) -> Any:
         """Any batch of any epoch, without running those before it or moving the pipeline."""

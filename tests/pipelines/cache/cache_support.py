@@ -25,42 +25,36 @@ VALUES = {
 }
 
 
-@bw.transform(pure=True)
+@bw.transform(pure=True, version=1)
 def featurise(sample, *, kind: str):
     return {"feature": VALUES[kind](sample["id"]), "id": sample["id"]}
 
 
-@bw.transform(pure=True, whole_batch=True)
+@bw.transform(pure=True, version=1, whole_batch=True)
 def embed(batch, *, library: str):
     table = np.asarray(batch["id"])[:, None] / np.arange(1, 4)
     return {**batch, "feature": torch.from_numpy(table) if library == "torch" else table}
 
 
-@bw.transform(pure=True)
+@bw.transform(pure=True, version=1)
 def whiten(sample):
     return {**sample, "image": sample["image"] - sample["image"].mean()}
 
 
-@bw.transform(pure=True)
+@bw.transform(pure=True, version=1)
 def name_mask(sample):
     return {**sample, "mask_path": sample["path"].replace("/images/", "/masks/")}
 
 
-@bw.transform(pure=True)
-def read_sizes(sample, *, how: str):
-    """Reads its own file, or in class b another one."""
-    other = sample["path"].replace("/images/b/", "/masks/b/")
-    if how == "compiled":
-        return {
-            **sample,
-            "size": np.array(torch._C.PyTorchFileReader(f"{other}.pt").has_record("n")),
-        }
-    return {**sample, "size": np.array(sum(Path(other).read_bytes()))}
+@bw.transform(pure=True, version=1, reads=["other"])
+def sum_other(sample):
+    return {**sample, "sum": np.array(sum(Path(sample["other"]).read_bytes()))}
 
 
-@bw.transform(pure=True)
-def call(sample, *, function):
-    return {**sample, "image": function(sample["image"])}
+@bw.transform(pure=True, version=1)
+def add(sample, *, amount):
+    number = amount() if callable(amount) else np.asarray(amount).sum()
+    return {**sample, "image": sample["image"] + np.uint8(number)}
 
 
 @bw.collate(whole_batch=True, pure=True)
@@ -79,6 +73,10 @@ ALL = [value for value in list(globals().values()) if isinstance(value, bw.Compo
 
 def inline(spec):
     return registry.build(spec | {"loader": {"workers": 0}})
+
+
+def is_complete(pipeline):
+    return pipeline.cache_info().samples == pipeline.num_samples
 
 
 def on_disk(root, folder, transforms=AUGMENT, **cache):

@@ -6,7 +6,7 @@ from pathlib import Path
 import components
 import numpy as np
 import pytest
-from cache_support import inline, on_disk
+from cache_support import inline, is_complete, on_disk
 from PIL import Image
 from support import (
     AUGMENT,
@@ -58,7 +58,26 @@ def test_many_workers_fill_one_cache(photos):
     loader = {"workers": 5, "multiprocessing_context": "fork"}
     with registry.build(spec | {"loader": loader}) as pipeline:
         assert_same(epochs(pipeline), epochs(inline(spec | {"cache": False})))
-        assert pipeline.plan.cached.is_complete
+        assert is_complete(pipeline)
+
+
+@pytest.mark.parametrize(
+    "loader", [{"workers": 0}, {"workers": 2}, {"workers": 3, "multiprocessing_context": "fork"}]
+)
+def test_cache_info_counts_the_workers_too(photos, loader):
+    with registry.build(folder_spec(photos, batch_size=2, loader=loader)) as pipeline:
+        tried = pipeline.cache_info()
+        assert tried.samples == tried.misses < 24
+        epochs(pipeline, 3)
+        info = pipeline.cache_info()
+    assert (info.samples, info.hits - tried.hits, info.misses) == (24, 48 + tried.samples, 24)
+    decoded = sum(np.asarray(Image.open(it).convert("RGB")).nbytes for it in photos.glob("*/*.png"))
+    assert decoded < info.bytes < decoded + 24 * 1024
+
+
+def test_cache_info_without_a_cache(photos):
+    list(pipeline := inline(folder_spec(photos, cache=False)))
+    assert pipeline.cache_info() == (0, 0, 0, 0)
 
 
 def test_only_the_pure_prefix_is_cached(photos):
@@ -77,7 +96,7 @@ def test_a_set_over_the_budget_is_partly_cached(photos, reads):
     reads.clear()
     epochs(pipeline)
     assert 0 < len(set(reads)) == len(reads) / 2 < 24
-    assert 24_000 < pipeline.plan.cached.cache.size <= 30_000
+    assert 24_000 < pipeline.cache_info().bytes <= 30_000
 
 
 def test_the_automatic_budget_is_shared_by_pipelines_and_local_ranks(photos, monkeypatch):
@@ -86,11 +105,10 @@ def test_the_automatic_budget_is_shared_by_pipelines_and_local_ranks(photos, mon
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
     first, second = inline(folder_spec(photos)), inline(folder_spec(photos))
     list(first), list(second)
-    caches = [pipeline.plan.cached for pipeline in (first, second)]
-    assert 75_000 < sum(cached.cache.size for cached in caches) <= 80_000
+    assert 75_000 < first.cache_info().bytes + second.cache_info().bytes <= 80_000
     first.close()
     list(second)
-    assert caches[1].is_complete
+    assert is_complete(second)
 
 
 def test_a_containers_limits_are_read(monkeypatch):
@@ -179,6 +197,7 @@ def test_photographs_after_thumbnails_are_decoded_a_few_at_a_time(
     assert peak < 10e6  # The photographs together are 36 MB.
 
 
+@pytest.mark.slow
 def test_spawned_workers_share_the_cache_and_the_index(photos, tmp_path, reads):
     for spec in (folder_spec(photos), on_disk(photos, tmp_path)):
         pipeline = inline(spec)
@@ -188,6 +207,7 @@ def test_spawned_workers_share_the_cache_and_the_index(photos, tmp_path, reads):
         assert not reads
 
 
+@pytest.mark.slow
 def test_kernels_are_compiled_once(photos):
     script = f"""
 from support import folder_spec

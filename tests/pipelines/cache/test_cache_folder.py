@@ -14,7 +14,7 @@ from support import assert_same, epochs, refused
 
 from batchwright import DataError, registry
 from batchwright.inspection.sweep import fill_cache
-from batchwright.pipelines.cache.folder import caches_in
+from batchwright.storage.folder_store import stores_in
 
 
 def assert_read_from_disk(spec, expected, reads):
@@ -82,7 +82,7 @@ def test_jobs_of_different_budgets_share_a_folder(tmp_path, monkeypatch, flock):
     for each in jobs:
         each.start()
     assert [each.join() or each.exitcode for each in jobs] == [0] * 4
-    assert sum(cache.size for cache in caches_in(tmp_path)) < 4 * 16 * pixels.nbytes
+    assert sum(cache.size for cache in stores_in(tmp_path)) < 4 * 16 * pixels.nbytes
 
 
 def test_a_folder_that_is_deleted_fills_again(photos, tmp_path, reads):
@@ -95,7 +95,7 @@ def test_a_folder_that_is_deleted_fills_again(photos, tmp_path, reads):
     pipeline = inline(spec)
     shutil.rmtree(tmp_path / "cache")
     assert_same(list(pipeline), expected)
-    assert caches_in(tmp_path / "cache")[0].counts()[0] > 12
+    assert stores_in(tmp_path / "cache")[0].entries() > 12
 
 
 @pytest.mark.parametrize("cache", [{}, {"max_size": "30TB"}])
@@ -153,7 +153,7 @@ def test_a_folder_stays_within_its_size_and_spares_other_files(photos, tmp_path)
             )
         ) as pipeline:
             list(pipeline)
-            assert pipeline.plan.cached.cache.folder.holds(np.arange(24)).all()
+            assert max(stores_in(tmp_path), key=lambda it: it.last_used).entries() == 24
     assert sum(file.stat().st_size for file in tmp_path.glob("batchwright-*")) <= 50_000
     assert (tmp_path / "notes.cache").exists()
     refused(on_disk(photos, tmp_path / "notes.cache"), "must be a local folder")
@@ -169,4 +169,4 @@ def test_fill_skips_what_the_spec_skips(photos, tmp_path):
         fill_cache(strict, lambda _: None)
     lenient = registry.build(spec | {"loader": {"on_error": "skip"}})
     assert len(fill_cache(lenient, lambda _: None)) == 2
-    assert lenient.plan.cached.cache.folder.holds(np.arange(24)).sum() == 22
+    assert registry.build(spec | {"loader": {"on_error": "skip"}}).cache_info().samples == 22

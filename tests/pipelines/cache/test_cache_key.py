@@ -1,37 +1,44 @@
+import importlib.util
 import os
-import shutil
-import sys
-from functools import partial
-from types import ModuleType
+from importlib import metadata
 
 import numpy as np
 import pytest
 import torch
-from cache_support import inline, on_disk
-from support import assert_same, folder_spec, python, write_folder, write_image
+from cache_support import inline, is_complete, on_disk
+from support import assert_same, python, write_folder, write_image
 
-from batchwright import registry
-from batchwright.pipelines.cache.fingerprint import Fingerprint
-from batchwright.pipelines.cache.folder import caches_in
+import batchwright as bw
+from batchwright.pipelines.cache import key
+from batchwright.storage.folder_store import stores_in
 
 SCALE = {"type": "scale", "size": [6, 6]}
-EDITS = {
-    "helper": ("def h(c): return c + V", "h(im)"),
-    "comprehension": ("def h(c): return c + V", "np.stack([h(row) for row in im])"),
-    "default": ("def h(c, add=V): return c + add", "h(im)"),
-    "method": ("class H:\n  def __call__(self, c): return c + V\nh = H()", "h(im)"),
-    "class attribute": ("class B: k = V\nclass H(B): pass", "im + H.k"),
-    "closure": ("h = (lambda k: lambda c: c + k)(V)", "h(im)"),
-    "partial": ("h = functools.partial(np.add, V)", "h(im)"),
-    "scalar": ("K = np.uint8(V)", "im + K"),
-    "set": ("K = {'a', 'b' * V}", "im + max(map(len, K))"),
-    "weights": ("M = torch.nn.PReLU(init=V)", "im + int(M.eval().weight.item())"),
-    "module": ("import edited\nK = V", "im + edited.K"),
-    "inner import": ("K = V\ndef h():\n  from edited import K\n  return K", "im + h()"),
-    "lru_cache": ("@functools.lru_cache\ndef h(): return V", "im + h()"),
-    "environment": ("os.environ['EDITED'] = 'V'", "im + int(os.environ['EDITED'])"),
-    "lock": ("import threading\nL = threading.Lock()", "im + (V if L else 0)"),
+HELPERS = {
+    "function": "def f(x): return x * K",
+    "partial": "def g(x, k): return x * k\nf = update_wrapper(partial(g, k=K), g)",
+    "decorator": """class Times:
+    def __init__(self, inner, k): update_wrapper(self, inner); self.k = k
+    def __call__(self, x): return self.__wrapped__(x) * self.k
+f = Times(abs, K)""",
+    "singledispatch": """f = singledispatch(lambda x: x)
+@f.register
+def _(x: np.ndarray): return x * K""",
 }
+PLUGIN = """from functools import partial, singledispatch, update_wrapper
+import numpy as np, batchwright as bw
+{helper}
+@bw.transform(pure=True{options})
+def stage(sample):
+    return {{**sample, "image": f(sample["image"]){more}}}
+"""
+
+
+def written_stage(file, helper="f = abs", options=", version=1", more=""):
+    file.write_text(source := PLUGIN.format(helper=helper, options=options, more=more))
+    os.utime(file, ns=(0, abs(hash(source)) >> 4))  # Python remembers source by its time.
+    module = importlib.util.module_from_spec(importlib.util.spec_from_file_location("mine", file))
+    exec(compile(source, file, "exec"), vars(module))
+    return module.stage
 
 
 def assert_fresh(spec):
@@ -55,44 +62,87 @@ def test_the_key_follows_the_files_and_the_arguments(images, tmp_path):
     run()
     for size in (5, 7):
         run({"type": "center_crop", "size": size})
-        run({"type": "call", "function": partial(np.add, size)})
-        run({"type": "call", "function": lambda image, size=size: image // size})
-    assert len(caches_in(tmp_path / "cache")) == 8
+        for amount in (size, [size, 1], np.full(2, size), torch.tensor(size)):
+            run({"type": "add", "amount": amount})
+        run({"type": "views", "views": {"image": {"transforms": [SCALE | {"size": size}]}}})
+    assert len(stores_in(tmp_path / "cache")) == 14
 
 
-@pytest.mark.parametrize("has_file", [True, False])
-@pytest.mark.parametrize("edit", EDITS)
-def test_edited_code_is_run_again(images, tmp_path, monkeypatch, edit, has_file):
-    monkeypatch.setenv("EDITED", "")
-    source = """import functools, os, torch, numpy as np, batchwright as bw
-{}
-@bw.transform(pure=True)
-def edited_stage(sample):
-    im = sample['image']
-    return {{**sample, 'image': {}}}""".format(*EDITS[edit])
-    for value in "121":
-        monkeypatch.setitem(sys.modules, "edited", module := ModuleType("edited"))
-        if has_file:
-            module.__file__ = str(tmp_path / "edited.py")
-        exec(source.replace("V", value), vars(module))
-        registry.register(module.edited_stage)
-        spec = on_disk(images, tmp_path / "cache", ["load_images", "edited_stage"])
-        assert_fresh(spec)
-    is_kept = has_file and edit not in ("lru_cache", "environment", "lock")
-    assert len(caches_in(tmp_path / "cache")) == 2 * is_kept
+@pytest.mark.parametrize("helper", HELPERS)
+def test_a_stage_without_a_version_is_never_stale(images, tmp_path, helper, caplog):
+    for factor in "23":
+        stage = written_stage(tmp_path / "mine.py", HELPERS[helper].replace("K", factor), "")
+        assert_fresh(spec := on_disk(images, tmp_path / "cache", ["load_images", stage, SCALE]))
+    assert not stores_in(tmp_path / "cache")
+    assert "stage declares no version" in caplog.text
     list(pipeline := inline(spec))
-    assert pipeline.plan.cached.is_complete
+    assert is_complete(pipeline)
 
 
-def test_a_fingerprint_is_the_same_in_every_process():
-    script = """
-import cache_support, torch
-from batchwright.pipelines.cache.fingerprint import Fingerprint
-print(Fingerprint([cache_support.ALL, set('abcdef'), torch.nn.PReLU()]).digest.hex())
-"""
-    options = {"paths": [os.path.dirname(__file__)]}
-    runs = [python("-c", script, env={"PYTHONHASHSEED": seed}, **options) for seed in "12"]
-    assert runs[0].stdout == runs[1].stdout != ""
+def test_a_versioned_stage_is_kept_until_its_source_or_version_changes(images, tmp_path):
+    def misses(**edits):
+        stages = ["load_images", written_stage(tmp_path / "mine.py", **edits), SCALE]
+        pipeline = inline(spec := on_disk(images, tmp_path / "cache", stages))
+        assert_same(list(pipeline), list(inline(spec | {"cache": False})))
+        return pipeline.cache_info().misses
+
+    assert [misses(), misses(), misses(more=" + 1"), misses()] == [6, 0, 6, 0]
+    assert misses(helper="f = np.invert", options=", version=2") == 6
+
+
+def test_a_file_that_is_edited_after_its_import_does_not_rename_the_old_code(images, tmp_path):
+    stages = [written_stage(tmp_path / "mine.py", more=more) for more in ("", " + 1")]
+    for stage in stages:
+        assert_fresh(on_disk(images, tmp_path / "cache", ["load_images", stage, SCALE]))
+
+
+def test_the_key_follows_what_a_stage_was_made_with(images, tmp_path):
+    def adding(amount):
+        @bw.transform(pure=True, version=1)
+        def stage(sample):
+            return {**sample, "image": sample["image"] + amount}
+
+        return stage
+
+    for amount in (1, 2, 1):
+        assert_fresh(on_disk(images, tmp_path / "cache", ["load_images", adding(amount), SCALE]))
+    assert len(stores_in(tmp_path / "cache")) == 2
+
+
+def test_an_argument_that_is_not_data_keeps_results_in_memory(images, tmp_path, caplog):
+    stages = ["load_images", {"type": "add", "amount": lambda: 1}, SCALE]
+    assert_fresh(on_disk(images, tmp_path / "cache", stages))
+    assert not stores_in(tmp_path / "cache")
+    assert "the `amount` of add holds a function" in caplog.text
+
+
+@pytest.mark.parametrize(("library", "stores"), [("simplejpeg", 2), ("typer", 1)])
+def test_the_key_follows_only_the_declared_libraries(
+    images, tmp_path, monkeypatch, library, stores
+):
+    monkeypatch.setattr(key, "_installed", key._installed.__wrapped__)
+    for release in "12":
+        monkeypatch.setattr(metadata, "version", lambda it, new=release: new * (it == library))
+        list(inline(on_disk(images, tmp_path / "cache", ["load_images", SCALE])))
+    assert len(stores_in(tmp_path / "cache")) == stores
+
+
+@pytest.mark.slow
+def test_a_key_is_the_same_in_every_process(images, tmp_path):
+    stages = ["load_images", {"type": "mine", "names": set("abcdef")}, SCALE]
+    (script := tmp_path / "job.py").write_text(f"""
+import batchwright as bw
+@bw.transform(pure=True, version=1)
+def mine(sample, *, names: set[str]):
+    return sample
+bw.registry.register(mine)
+dataset = {{"type": "image_folder", "root": {str(images)!r}}}
+cache = {{"dir": {str(tmp_path / "cache")!r}}}
+list(pipeline := bw.registry.build({{"dataset": dataset, "transforms": {stages}, "cache": cache}}))
+print(pipeline.cache_info().misses)
+""")
+    runs = [python(str(script), env={"PYTHONHASHSEED": seed}) for seed in "12"]
+    assert [run.stdout.strip() for run in runs] == ["6", "0"]
 
 
 def test_a_derived_path_is_not_kept_on_disk(images, tmp_path, caplog):
@@ -104,25 +154,13 @@ def test_a_derived_path_is_not_kept_on_disk(images, tmp_path, caplog):
     assert "'mask_path', which an earlier stage derives" in caplog.text
 
 
-def test_samples_that_open_other_files_are_not_kept_on_disk(images, tmp_path):
-    spec = on_disk(images, tmp_path / "cache", [{"type": "read_sizes", "how": "python"}])
-    spec |= {"sampler": "sequential", "batch_size": 3}
-    list(first := inline(spec))
-    assert first.plan.cached.is_complete
-    assert not first.plan.cached.cache.folder.holds(np.arange(3, 6)).any()
-    write_image(tmp_path / "masks/b/001.png", seed=99)
-    assert_fresh(spec)
-    shutil.rmtree(images / "b")
-    list(own := inline(spec))
-    assert own.plan.cached.cache.folder.holds(np.arange(3)).all()
-
-
-@pytest.mark.skipif(not os.path.exists("/proc/thread-self/io"), reason="reads are not counted")
-def test_nor_are_those_that_compiled_code_opens(images, tmp_path):
-    for file in [*images.glob("a/*"), *tmp_path.glob("masks/b/*")]:
-        torch.save(0, f"{file}.pt")
-    list(inline(on_disk(images, tmp_path / "cache", [{"type": "read_sizes", "how": "compiled"}])))
-    assert caches_in(tmp_path / "cache")[0].counts() == (0, 6)
+def test_the_key_follows_the_files_that_a_stage_declares(images, tmp_path):
+    table = bw.Table({"other": sorted(map(str, tmp_path.glob("masks/*/*")))})
+    spec = {"transforms": ["sum_other"], "batch_size": 6, "cache": {"dir": tmp_path / "cache"}}
+    for seed in (98, 99):
+        write_image(file := tmp_path / "masks/b/001.png", seed=seed)
+        assert bw.registry.build(spec, dataset=table).batch(0)["sum"][4] == sum(file.read_bytes())
+    assert bw.registry.build(spec, dataset=table).cache_info().samples == 6
 
 
 def test_a_file_that_changes_during_a_run_is_not_stored_under_its_old_key(images, tmp_path):
@@ -135,14 +173,6 @@ def test_a_file_that_changes_during_a_run_is_not_stored_under_its_old_key(images
     assert_fresh(spec)
 
 
-def test_a_fingerprint_reaches_nested_stages(images):
-    def digest(size):
-        outer = {"type": "random_apply", "p": 0.5, "transforms": [{"type": "scale", "size": size}]}
-        return Fingerprint(inline(folder_spec(images, ["load_images", outer])).stages[1]).digest
-
-    assert digest(8) == digest(8) != digest([8, 8])
-
-
 def test_masks_are_cached_with_their_images(tmp_path):
     pixels = np.random.default_rng(0).integers(9, size=(6, 9, 9, 4), dtype=np.uint8)
     tensors = {"image": pixels[..., :3], "mask": pixels[..., 3]}
@@ -150,4 +180,4 @@ def test_masks_are_cached_with_their_images(tmp_path):
     spec |= {"transforms": [{"type": "center_crop", "size": 11}, "to_tensor"], "batch_size": 4}
     for fill in (255, 255, 7):
         assert_fresh(spec | {"masks": {"mask": {"fill": fill}}})
-    assert [cache.counts() for cache in caches_in(tmp_path)] == [(6, 6)] * 2
+    assert [store.entries() for store in stores_in(tmp_path)] == [6, 6]

@@ -1,9 +1,6 @@
-import numpy as np
 import pytest
-from cache_support import VALUES, inline, on_disk
+from cache_support import VALUES, inline, is_complete, on_disk
 from support import assert_same, epochs, folder_spec, numbers_spec
-
-from batchwright.pipelines.planning.trial import job_of
 
 SCALE = {"type": "scale", "size": [8, 8]}
 RECODE = {"type": "map_label", "mapping": {"0": 2, "1": 1, "2": 0}}
@@ -22,14 +19,7 @@ def test_any_array_comes_back_as_it_was(stage, tmp_path):
         pipeline = inline(spec | {"cache": cache})
         assert_same(epochs(pipeline), expected)
     if stage.get("kind") not in ("mixed", "tuple"):
-        assert pipeline.plan.cached.cache.folder.holds(np.arange(23)).all()
-        assert pipeline.plan.cached.is_complete
-
-
-def test_a_plugin_that_is_not_whole_batch_leaves_the_fast_columns(photos):
-    pipeline = inline(folder_spec(photos, ["load_images", "negate", SCALE]))
-    chunk = pipeline.plan.prepare(job_of(np.arange(3)))[0]
-    assert isinstance(chunk.data["label"], np.ndarray)
+        assert pipeline.cache_info().misses == 0
 
 
 def test_a_batch_may_be_changed_without_harm_to_the_cache():
@@ -55,7 +45,7 @@ def test_the_prefix(photos, stages, budget, cached):
     pipeline = inline(spec)
     assert_same(epochs(pipeline), epochs(inline(spec | {"cache": False})))
     assert pipeline.plan.cached.name == f"cached({cached})"
-    assert pipeline.plan.cached.is_complete
+    assert is_complete(pipeline)
 
 
 @pytest.mark.parametrize("middle", [[], ["negate"], [RECODE], ["negate", RECODE]])

@@ -8,18 +8,16 @@ from copy import copy
 import numpy as np
 from numpy.typing import NDArray
 
-from batchwright.data.column import digest_of
 from batchwright.data.encoded import Encoded
 from batchwright.data.encoded.spool import Value
 from batchwright.errors import DataError
-from batchwright.pipelines.cache.folder import FolderStore, default_limit
-from batchwright.pipelines.cache.forms import Form, Packed
+from batchwright.pipelines.cache.folder import keys_of
 from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.registry.spec import CacheSpec
+from batchwright.storage.folder_store import FolderStore
 
 _log = logging.getLogger("batchwright")
 
-_BYTES = Form("array", np.dtype(np.uint8), 1)
 _ROWS_MEASURED = 16
 _MARGIN = 1.5  # Sizes are estimated from a few rows.
 
@@ -27,26 +25,21 @@ _MARGIN = 1.5  # Sizes are estimated from a few rows.
 class EncodedStore:
     """The bytes of one column, as a cache of its own in the folder."""
 
-    def __init__(self, column: Encoded, folder: str, limit: int) -> None:
-        key = digest_of(b"encoded", column.digest()).hex()
-        self.folder = FolderStore(folder, limit, key, len(column), [_BYTES], 0)
+    def __init__(self, column: Encoded, folder: str, limit: int | None) -> None:
+        self.folder = FolderStore(folder, b"encoded" + column.digest(), limit)
         self.is_filling, self.expected = True, 0
 
     def holds(self, rows: Integers) -> NDArray[np.bool_]:
-        return self.folder.holds(rows)
+        return self.folder.holds(keys_of(rows))
 
     def get(self, rows: Integers) -> dict[int, bytes]:
-        found, fields = self.folder.get(rows, lambda size: np.empty(size, np.uint8))
-        values = [part for it in fields for part in np.split(it.memory, it.starts[1:])]
-        return dict(zip(rows[found].tolist(), map(bytes, values), strict=True))
+        values = zip(rows.tolist(), self.folder.get(keys_of(rows)), strict=True)
+        return {row: value for row, value in values if value}
 
     def put(self, rows: Integers, values: Sequence[Value]) -> None:
         if self.is_filling and self.folder.room() > 0:
-            sizes = np.array([len(value or b"") for value in values])
-            memory = np.frombuffer(b"".join(filter(None, values)), np.uint8)
-            new = (sizes > 0) & ~self.holds(rows)
-            starts = np.cumsum(sizes) - sizes
-            self.folder.put(rows[new], [Packed(memory, starts[new], sizes[new, None])])
+            new = [at for at in np.flatnonzero(~self.holds(rows)) if values[at]]
+            self.folder.put(keys_of(rows[new]), [values[at] for at in new])
 
 
 def keeping_encoded(index: Index, settings: object) -> Index:
@@ -60,9 +53,8 @@ def keeping_encoded(index: Index, settings: object) -> Index:
     def kept(column: Encoded) -> Encoded:
         if not column.is_remote or not len(column):
             return column
-        limit = default_limit(folder) if settings.max_size is None else settings.max_size
         column = copy(column)
-        column.store = store = EncodedStore(column, folder, limit)
+        column.store = store = EncodedStore(column, folder, settings.max_size)
         with suppress(DataError):  # It is reported when the row is drawn.
             sizes = [len(it or b"") for it in column.take(slice(_ROWS_MEASURED))]
             store.expected = sum(sizes) * len(column) // len(sizes)

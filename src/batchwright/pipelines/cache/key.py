@@ -1,138 +1,90 @@
-"""What a cache on disk depends on: the digest that names it, and checks that it stays true."""
+"""The digest of what stages declare that their results depend on."""
 
-import logging
+import inspect
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Mapping
+from enum import Enum
 from functools import cache
+from importlib import metadata
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+import torch
+from pydantic import BaseModel
 
-from batchwright import storage
-from batchwright.data.batches import take, to_values
-from batchwright.data.column import Ragged, as_column, digest_of
-from batchwright.data.datasets.table import Table
-from batchwright.data.encoded import Encoded
-from batchwright.data.texts import Texts
-from batchwright.errors import DataError
-from batchwright.pipelines.cache.fingerprint import Doubt, Fingerprint, installed, is_installed
-from batchwright.pipelines.sampling.index import Integers
-from batchwright.registry.stages import Stage
-
-_log = logging.getLogger("batchwright")
-
-_ROWS_AT_ONCE = 1 << 16
-_READING = {"open", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen"}
-
-_opened: ContextVar[list[Any] | None] = ContextVar("opened", default=None)
+from batchwright.data.column import as_column, digest_of
+from batchwright.registry.spec import fields_of
+from batchwright.registry.stages import Stage, Stages
 
 
-class Origins:
-    """The data, files and code that some stages' results come from. It may raise `Doubt`."""
+class NoKey(Exception):
+    """Why some results must stay in the process that made them."""
 
-    def __init__(
-        self, table: Table, stages: Sequence[Stage], written: Sequence[set[str]], forms: Any
-    ) -> None:
-        """`written` has the text fields that each stage changes."""
-        # The digest of encoded bytes covers their files, and `path` then only names the sample.
-        encoded = {field for field, it in table.columns.items() if isinstance(it, Encoded)}
-        sources, prints = set() if encoded else {("path", "")}, []
-        for at, stage in enumerate(stages):
-            try:
-                prints.append(Fingerprint(stage))
-            except Doubt as doubt:
-                raise Doubt(f"{stage.name} {doubt}") from None
-            for inner in prints[-1].stages:
-                if not isinstance(source := inner.keywords.get("source"), str):
-                    continue
-                if encoded & {source, inner.keywords.get("field")}:
-                    continue
-                if any(source in fields for fields in written[: at + (inner is not stage)]):
-                    raise Doubt(f"{inner.name} reads {source!r}, which an earlier stage derives")
-                sources.add((source, str(inner.keywords.get("root") or "")))
-        self.is_built_in = [each.is_built_in for each in prints]
-        self._has_read_others = False
-        self._paths = [
-            (column, root)
-            for source, root in sorted(sources)
-            if isinstance(column := table.columns.get(source), Texts | Ragged)
-        ]
-        blocks = np.array_split(np.arange(len(table)), len(table) // _ROWS_AT_ONCE + 1)
-        self._versions = np.concatenate([self._versions_of(rows) for rows in blocks])
+
+def stage_key(stage: Stage) -> bytes:
+    """It covers the stage's arguments, its own source, its version and its libraries'."""
+    component, traits = stage.func, stage.traits
+    if traits.version is None:
+        raise NoKey(
+            f"{stage.name} declares no version. Write `@bw.transform(pure=True, version=1)`, "
+            "and raise the number whenever its results change."
+        )
+    if component.source is None:
+        raise NoKey(f"{stage.name} has no source to read. Make it a function in a file.")
+    function = inspect.unwrap(component.function)
+    # What a function takes from the one that made it is as good as an argument.
+    values = {**inspect.getclosurevars(function).nonlocals, **stage.keywords}
+    described = []
+    for name, value in sorted(values.items()):
         try:
-            columns = [(field, as_column(it).digest()) for field, it in table.columns.items()]
-        except Exception as error:  # A column of objects is pickled.
-            raise Doubt(f"the dataset has a column with no fingerprint ({error})") from error
-        self.key = digest_of(
-            ascii((table.classes, columns, forms)).encode(),
-            self._versions,
-            installed(not all(self.is_built_in)),
-            *(each.digest for each in prints),
-        ).hex()
+            described.append((name, _described(value)))
+        except TypeError as error:
+            raise NoKey(
+                f"the `{name}` of {stage.name} holds a {error}, which no key can describe. "
+                "Pass numbers, text, arrays, or lists and dicts of them."
+            ) from None
+    libraries = [(name, _installed(name, stage.name)) for name in traits.libraries]
+    parts = function.__module__, component.source, traits.version, libraries, described
+    return digest_of(ascii((sys.byteorder, *parts)).encode())
 
-    def vouch_for(self, rows: Integers) -> bool:
-        """Whether what was just made for these rows came from what the key describes."""
-        if self._has_read_others:
-            return False
-        try:
-            return np.array_equal(self._versions_of(rows), self._versions[rows])
-        except DataError:
-            return False
 
-    @contextmanager
-    def watching(self, rows: Integers) -> Iterator[None]:
-        """Stop vouching for good if other files are read meanwhile: code may remember them."""
-        _install_hook()
-        opened: list[Any] = []
-        reads, token = _reads_so_far(), _opened.set(opened)
-        try:
-            yield
-        finally:
-            _opened.reset(token)
-            # Taking the count is itself one read. Compiled code does not say what it opens.
-            is_hidden = not opened and _reads_so_far() > reads + 1
-            self._note(
-                ["a file, through compiled code"] if is_hidden else self._others(rows, opened)
-            )
-
-    def _others(self, rows: Integers, opened: list[Any]) -> list[str]:
-        own = {os.path.abspath(path) for paths in self._files(rows) for path in paths}
-        names = (os.fsdecode(it) for it in opened if isinstance(it, str | bytes | os.PathLike))
-        return [it for it in names if os.path.abspath(it) not in own and not is_installed(it)]
-
-    def _note(self, others: list[str]) -> None:
-        if others and not self._has_read_others:
-            self._has_read_others = True
-            _log.warning("caching in memory only from here on: a stage reads %s", ascii(others[0]))
-
-    def _files(self, rows: Integers) -> Iterator[list[str]]:
-        for column, root in self._paths:
-            names = [str(it) for it in to_values(take(column, rows)) if not isinstance(it, bytes)]
-            if len(names) == len(rows):
-                yield [storage.join(root, name) for name in names] if root else names
-
-    def _versions_of(self, rows: Integers) -> Integers:
-        marks = [storage.versions(paths) for paths in self._files(rows)]
-        if not marks:
-            return np.zeros(len(rows), np.int64)
-        each = zip(*marks, strict=True)
-        return np.frombuffer(b"".join(digest_of(ascii(it).encode())[:8] for it in each), np.int64)
+def _described(value: Any) -> Any:
+    """Something whose `ascii` is the same in every process, and differs when the value does."""
+    kind = type(value).__qualname__
+    if isinstance(value, Enum):
+        return kind, _described(value.value)
+    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+        return kind, as_column(np.asarray(value)).digest()
+    if isinstance(value, str | bytes | int | float | complex | range | torch.dtype | None):
+        return kind, repr(value)
+    if isinstance(value, os.PathLike):
+        return kind, os.path.abspath(value)
+    if type(value) is torch.Tensor and value.layout == torch.strided:
+        raw = value.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy()
+        return kind, value.dtype, list(value.shape), digest_of(raw)
+    if isinstance(value, ModuleType):
+        return kind, value.__name__
+    if isinstance(value, Stages):
+        return kind, list(map(stage_key, value.stages))
+    if isinstance(value, BaseModel):
+        return kind, _described(fields_of(value))
+    if isinstance(value, Mapping):
+        return kind, list(map(_described, value.items()))
+    if isinstance(value, list | tuple):
+        return kind, list(map(_described, value))
+    if isinstance(value, set | frozenset):
+        return kind, sorted(ascii(_described(it)) for it in value)
+    raise TypeError(kind)
 
 
 @cache
-def _install_hook() -> None:
-    def note(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _READING and (opened := _opened.get()) is not None:
-            opened.append(arguments[0])
-
-    sys.addaudithook(note)
-
-
-def _reads_so_far() -> int:
-    """This thread's count of read calls, where Linux keeps one."""
-    with suppress(OSError), open("/proc/thread-self/io", "rb", buffering=0) as file:
-        return int(file.read(512).split()[5])
-    return 0
+def _installed(library: str, stage: str) -> str:
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:
+        raise NoKey(
+            f"{stage} lists {library!r} in `libraries`, but no such package is installed. "
+            "Give the name that pip knows."
+        ) from None

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from batchwright.data.batches import Batch
 from batchwright.data.buffers import Buffers
 from batchwright.pipelines.cache.budget import MemoryBudget
-from batchwright.pipelines.cache.folder import FolderStore
+from batchwright.pipelines.cache.folder import FolderRows
 from batchwright.pipelines.cache.forms import Form, Packed
 from batchwright.pipelines.cache.in_memory import MemoryStore
+from batchwright.pipelines.cache.info import CacheInfo, Tally
 from batchwright.pipelines.sampling.index import Integers
 from batchwright.pipelines.system.shared_memory import is_spawning
+from batchwright.storage.folder_store import FolderStore
 
 _log = logging.getLogger("batchwright")
 
@@ -29,10 +31,11 @@ class Cache:
         forms: Mapping[str, Form],
         usual_shapes: list[Integers],
         budget: MemoryBudget,
-        folder: FolderStore | None,
+        folder: FolderRows | None,
     ) -> None:
         self.forms, self.folder, self._usual_shapes = forms, folder, usual_shapes
         self._rows, self._budget, self._buffers = rows, budget, Buffers(4)
+        self.tally = Tally()
         self.memory: MemoryStore | None = None
         try:
             self.memory = MemoryStore(rows, list(forms.values()), usual_shapes, budget)
@@ -41,14 +44,17 @@ class Cache:
 
     @property
     def size(self) -> int:
-        return self.folder.size if self.folder else self.memory.size if self.memory else 0
+        return self.folder.store.size if self.folder else self.memory.size if self.memory else 0
 
     @property
     def limit(self) -> int:
-        return (self.folder or self._budget).limit
+        return self.folder.store.limit if self.folder else self._budget.limit
 
     def room(self) -> int:
-        return max((store.room() for store in (self.memory, self.folder) if store), default=0)
+        return max((store.room() for store in self._stores()), default=0)
+
+    def info(self, rows: Integers) -> CacheInfo:
+        return CacheInfo(int(self.holds(rows).sum()), self.size, *self.tally.totals())
 
     def in_memory(self, rows: Integers) -> NDArray[np.bool_]:
         return self.memory.holds(rows) if self.memory else np.zeros(len(rows), bool)
@@ -81,9 +87,11 @@ class Cache:
 
     def close(self) -> None:
         self._buffers.clear()
-        for store in (self.memory, self.folder):
-            if store:
-                store.close()
+        for store in self._stores():
+            store.close()
+
+    def _stores(self) -> list[MemoryStore | FolderStore]:
+        return [it for it in (self.memory, self.folder and self.folder.store) if it]
 
     def _keep(self, rows: Integers, fields: list[Packed]) -> Batch:
         if self.memory and not self.memory.holds(rows).all():  # Or another worker was quicker.
@@ -101,6 +109,6 @@ class Cache:
         return _anew, (self._rows, self.forms, self._usual_shapes, self._budget.total, self.folder)
 
 
-def _anew(rows: int, forms: Any, shapes: Any, total: int, folder: FolderStore | None) -> Cache:
+def _anew(rows: int, forms: Any, shapes: Any, total: int, folder: FolderRows | None) -> Cache:
     """A copy that may be on another machine has memory of its own."""
     return Cache(rows, forms, shapes, MemoryBudget(total), folder)

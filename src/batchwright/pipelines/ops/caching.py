@@ -1,6 +1,6 @@
 """The ops that avoid running a stage twice, or holding too many decoded files at once."""
 
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from batchwright.data.batches import (
 from batchwright.data.column import Column, as_column
 from batchwright.errors import DataError
 from batchwright.pipelines.cache.forms import form_of
-from batchwright.pipelines.cache.key import Origins
+from batchwright.pipelines.cache.origins import Origins
 from batchwright.pipelines.cache.store import Cache
 from batchwright.pipelines.ops.chunk import Chunk, Op, SampleError, run
 from batchwright.pipelines.ops.slicing import Pace, bytes_in
@@ -90,8 +90,9 @@ class Cached:
         batch, cache = to_batch(chunk.data), self.cache
         if cache is None or not isinstance(batch, dict):
             return run(self.ops, chunk)
-        stored = cache.get(chunk.rows) or self._gathered(chunk, cache)
-        if stored is None:
+        if stored := cache.get(chunk.rows):
+            cache.tally.add(hits=len(chunk.rows))
+        elif (stored := self._gathered(chunk, cache)) is None:
             return chunk.holding(join_rows(list(self.pace.over(chunk, self._uncached))))
         result = {field: stored.get(field, batch.get(field)) for field in self.as_lists}
         for field, is_list in self.as_lists.items():
@@ -101,6 +102,7 @@ class Cached:
 
     def _gathered(self, chunk: Chunk, cache: Cache) -> Batch | None:
         """The cached fields of a chunk that is not all in memory."""
+        cache.tally.add(hits=int(cache.in_memory(chunk.rows).sum()))
         if self.siblings and self.has_room:
             self._fill_ahead(chunk, self.siblings, cache)
             if stored := cache.get(chunk.rows):
@@ -141,6 +143,7 @@ class Cached:
     def _fill(self, chunk: Chunk) -> list[_Made]:
         assert self.cache is not None
         found, loaded = self.cache.load(chunk.rows)
+        self.cache.tally.add(hits=len(found))
         made = [_Made(chunk.rows[found], loaded)] if loaded else []
         rest = chunk.part(np.delete(np.arange(len(chunk)), found)) if loaded else chunk
         return [*made, *self.pace.over(rest, self._make)]
@@ -154,18 +157,17 @@ class Cached:
         result = chunk.holding(
             {k: it if isinstance(it, Column) else deepcopy(it) for k, it in before.items()}
         )
-        for at, op in enumerate(self.ops, len(self.lead_in) - 1):
-            watcher = None if origins is None or origins.is_built_in[at] else origins
-            with watcher.watching(chunk.rows) if watcher else nullcontext():
-                result = op(result)
+        for op in self.ops:
+            result = op(result)
             size = max(size, bytes_in(result.data))
+        self.cache.tally.add(misses=len(chunk))
         try:
             after = with_images(result.data)
         except DataError:  # The samples differ in their fields.
             after = []
         if isinstance(after, list) or not self._is_as_planned(before, after):
             return (_Made(chunk.rows, None), size)
-        on_disk = origins is not None and origins.vouch_for(chunk.rows)
+        on_disk = origins is not None and origins.are_unchanged(chunk.rows)
         return _Made(chunk.rows, self.cache.put(chunk.rows, after, on_disk)), size
 
     def _is_as_planned(self, before: Any, after: Batch) -> bool:

@@ -17,10 +17,10 @@ from batchwright.data.images import is_pixels
 from batchwright.errors import DataError, SpecError
 from batchwright.pipelines.cache.budget import MemoryBudget
 from batchwright.pipelines.cache.encoded import share_folder
-from batchwright.pipelines.cache.fingerprint import Doubt
-from batchwright.pipelines.cache.folder import FolderStore, default_limit
+from batchwright.pipelines.cache.folder import FolderRows
 from batchwright.pipelines.cache.forms import Form, form_of
-from batchwright.pipelines.cache.key import Origins
+from batchwright.pipelines.cache.key import NoKey
+from batchwright.pipelines.cache.origins import Origins
 from batchwright.pipelines.cache.store import Cache
 from batchwright.pipelines.ops.caching import Cached, Siblings, Sliced
 from batchwright.pipelines.ops.chunk import Chunk, Op
@@ -31,7 +31,7 @@ from batchwright.pipelines.planning.trial import job_of
 from batchwright.pipelines.sampling.index import Integers
 from batchwright.registry.recipes import Recipe
 from batchwright.registry.spec import CacheSpec
-from batchwright.registry.stages import Stage
+from batchwright.storage.folder_store import FolderStore, default_limit
 
 _log = logging.getLogger("batchwright")
 
@@ -96,7 +96,7 @@ def _cached(recipe: Recipe, findings: list[Finding]) -> Cached | None:
     if folder and share_folder(index, prefix.size * len(index), limit or 0):
         try:
             store, origins = _on_disk(findings[: prefix.stop], prefix, folder, limit or 0)
-        except (Doubt, OSError) as reason:
+        except (NoKey, OSError) as reason:
             _log.warning("caching in memory only, and not in %s: %s", folder, reason)
     cache = Cache(len(index.table), prefix.forms, prefix.shapes, budget, store)
     if not (cache.memory or store):
@@ -104,14 +104,11 @@ def _cached(recipe: Recipe, findings: list[Finding]) -> Cached | None:
     files = None if index.paths is None else index.paths.entries
     # Other rows' class names are not at hand, unless the table has them.
     has_all_fields = not recipe.is_episodic or "class" in index.table.columns
-    # Built-in components give the same results from a list as from the faster columns.
-    stages = [it for stage in (*recipe.transforms, recipe.collate) for it in stage.walk()]
-    shows_columns = any(it.traits.whole_batch and not _is_built_in(it) for it in stages)
     ops = tuple(finding.op for finding in findings)
     return Cached(
         ops[: prefix.start],
         ops[prefix.start : prefix.stop],
-        {field: shows_columns and isinstance(it, list) for field, it in prefix.batch.items()},
+        {field: isinstance(it, list) for field, it in prefix.batch.items()},
         cache,
         origins,
         Siblings(index, files) if files is not None and has_all_fields else None,
@@ -120,13 +117,9 @@ def _cached(recipe: Recipe, findings: list[Finding]) -> Cached | None:
     )
 
 
-def _is_built_in(stage: Stage) -> bool:
-    return stage.func.__module__.startswith("batchwright.")
-
-
 def _on_disk(
     findings: list[Finding], prefix: _Prefix, folder: str, limit: int
-) -> tuple[FolderStore, Origins]:
+) -> tuple[FolderRows, Origins]:
     index = findings[0].op.source.index
     assert index.table is not None
     stages = [finding.op.stage for finding in findings if isinstance(finding.op, Apply)]
@@ -135,10 +128,9 @@ def _on_disk(
         for it in findings[1:]
     ]
     origins = Origins(index.table, stages, written, (list(prefix.batch), prefix.forms))
-    if not all(origins.is_built_in[: prefix.start - 1]):
-        raise Doubt(f"a stage before {stages[prefix.start - 1].name} gives what cannot be stored")
-    forms, expected = list(prefix.forms.values()), (prefix.size + 128) * len(index)
-    return FolderStore(folder, limit, origins.key, len(index.table), forms, expected), origins
+    store = FolderStore(folder, origins.key, limit)
+    store.make_room(min((prefix.size + 128) * len(index), limit))
+    return FolderRows(store, len(index.table), list(prefix.forms.values())), origins
 
 
 def _choose(prefixes: list[_Prefix], room_per_row: int) -> _Prefix:
@@ -159,10 +151,7 @@ def _prefixes(findings: list[Finding]) -> list[_Prefix]:
     stops = [at for at, stage in enumerate(pure, 2) if not stage.traits.cheap]
     if not stops or not (batches := _trial(findings[: stops[-1]])):
         return []
-    # Leading cheap stages run each time, but a plugin must be watched, and so is taken in.
-    first = next(
-        at for at, stage in enumerate(pure, 1) if not (stage.traits.cheap and _is_built_in(stage))
-    )
+    first = stops[0] - 1  # Leading cheap stages run each time.
     for start in range(first, stops[-1]):
         found = (_prefix(findings, batches, start, stop) for stop in stops if stop > start)
         if prefixes := [prefix for prefix in found if prefix]:
