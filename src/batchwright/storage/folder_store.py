@@ -146,8 +146,11 @@ class FolderStore:
     @contextmanager
     def turn(self, key: bytes, waits: bool = True) -> Iterator[bool]:
         """Have one process at a time work on a key. False if it is another's turn."""
-        with _locked(f"{self._stem}-{self._tag(key):016x}.lock", waits) as has_turn:
+        with _locked(path := f"{self._stem}-{self._tag(key):016x}.lock", waits) as has_turn:
             yield has_turn
+            if has_turn:
+                with suppress(OSError):
+                    os.unlink(path)
 
     def make_room(self, size: int) -> None:
         """Delete other stores, least recently used first. The lock only spares those in use."""
