@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from batchwright import memory
 from batchwright.pipelines.system import machine
-from batchwright.pipelines.system.shared_memory import Counter
+from batchwright.pipelines.system.shared_memory import Counter, largest_file
 
 MEMORY_SHARE = 0.25
 BLOCK = 512
@@ -21,7 +21,7 @@ class MemoryBudget:
     )
 
     def __init__(self, total: int) -> None:
-        self.total, self._ranks = min(total, memory.total_memory()), 1
+        self.total, self._ranks = min(total, memory.total_memory(), largest_file()), 1
         self._spent, self._returned = Counter(BLOCK), Counter(BLOCK)
 
     @classmethod
