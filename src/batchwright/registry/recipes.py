@@ -1,10 +1,6 @@
 """Turn a document into validated stages for each split, reporting all of its faults together."""
 
-import re
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import getitem
 from typing import Any, Literal
 
 from batchwright.errors import SpecError, suggest
@@ -72,7 +68,6 @@ class Recipes:
 
 def read_recipes(document: Document, catalog: Catalog) -> Recipes:
     binder = Binder(document, catalog)
-    _keep_leading_zeros(document)
     splits = document.data.get("splits")
     for at, part in [((), document.data), *_parts(splits)]:
         for kind in _SINGLE_KINDS:
@@ -109,14 +104,6 @@ def read_recipes(document: Document, catalog: Catalog) -> Recipes:
     for _, component in catalog.entries("transform"):
         providers.setdefault(str(component.traits.gives), []).append(component.name)
     return Recipes(filled, by_split or {None: top}, providers, Choice.at(spec, document, ()))
-
-
-def _keep_leading_zeros(document: Document) -> None:
-    """In `where`, 007 is the text that a table has, and not the number 7."""
-    for path, spelling in document.spellings.items():
-        if "where" in path and re.fullmatch(r"0\d+", spelling):
-            with suppress(LookupError, TypeError):  # A later key may have replaced it.
-                reduce(getitem, path[:-1], document.data)[path[-1]] = spelling
 
 
 def _parts(splits: Any) -> list[tuple[KeyPath, dict[str, Any]]]:
