@@ -34,12 +34,14 @@ from .data.images import Images as Images
 from .data.images import Interpolation as Interpolation
 from .data.images import erase as erase
 from .data.images import mix as mix
+from .data.numbers import exact_array as exact_array
 from .data.numbers import parse_numbers as parse_numbers
 from .data.stacking import stack as stack
 from .data.stacks import Stacks as Stacks
 from .data.stacks import Uneven as Uneven
 from .data.texts import Texts as Texts
 from .data.texts import TextsBuilder as TextsBuilder
+from .data.times import ZonedTimes as ZonedTimes
 from .errors import BatchwrightError as BatchwrightError
 from .errors import DataError as DataError
 from .errors import PluginError as PluginError

@@ -1,8 +1,9 @@
-"""Numbers that are written as text, with a decimal point or a decimal comma."""
+"""Numbers from text, with a decimal point or a decimal comma, and from Python's objects."""
 
 import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any, Literal
 
@@ -21,6 +22,23 @@ _GROUPED = {
     decimal: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}'\s]\d{{3}})+([{decimal}]\d*)?")
     for decimal, mark in (".,", ",.")
 }
+
+
+def exact_array(values: Sequence[Any]) -> NDArray[Any]:
+    """As `np.array`, which would round large integers that are beside floats or of mixed sign.
+
+    Where no type of number holds every value, the array has Python objects.
+    """
+    array = np.array(values)
+    if array.dtype != np.float64 or not (np.abs(array) >= EXACT_IN_FLOAT).any():
+        return array
+    objects = np.array(values, object)
+    integers = [int(it) for it in objects.flat if isinstance(it, int | np.integer)]
+    if len(integers) == objects.size:
+        for dtype in (np.int64, np.uint64):
+            with suppress(OverflowError):
+                return np.array(integers, dtype).reshape(array.shape)
+    return array if all(float(it) == it for it in integers) else objects
 
 
 def parse_numbers(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from batchwright.data.batches import describe, to_batch
+from batchwright.data.numbers import exact_array
 from batchwright.errors import DataError
 
 
@@ -43,7 +44,7 @@ def stack(values: Any, field: str = "", names: Sequence[Any] | None = None) -> A
             stack(list(part), f"{field}[{at}]" if field else str(at), names) for at, part in parts
         )
     if all(isinstance(value, Number | np.bool_) for value in values):
-        return stack(np.array(values))
+        return stack(exact_array(values))
     if not all(isinstance(value, np.ndarray | torch.Tensor) for value in values):
         return values
     for at, value in enumerate(values):

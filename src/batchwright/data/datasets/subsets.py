@@ -1,7 +1,8 @@
 """One field of any dataset, and some of its rows as a dataset."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from batchwright.data.column import Column, Selection, as_column, digest_of
 from batchwright.data.datasets.labelled import Labelled
 from batchwright.data.datasets.table import Table
 from batchwright.data.encoded import Encoded
+from batchwright.data.numbers import exact_array
 from batchwright.data.texts import Texts
+from batchwright.data.times import ZonedTimes
 from batchwright.errors import DataError, suggest
 
 Integers = NDArray[np.int64]
@@ -21,9 +24,11 @@ _MOST_BYTES_COPIED = 256 << 20
 
 
 def column_of(dataset: Table | Labelled, field: str, rows: Integers | None = None) -> Any:
-    """A field as `Texts` or an array. A dataset object has to read each sample for it."""
+    """A field as `Texts`, `ZonedTimes` or an array. A dataset object reads each sample."""
     if isinstance(dataset, Table):
         fields = dataset.columns
+        if field not in fields and dataset.find_column:
+            fields = Table({field: dataset.find_column(field)}).columns
     elif field not in (fields := getattr(dataset.dataset, "known_columns", {})):
         return _read_each(dataset, field, np.arange(len(dataset)) if rows is None else rows)
     _require_field(fields, field)
@@ -32,7 +37,7 @@ def column_of(dataset: Table | Labelled, field: str, rows: Integers | None = Non
     column = fields[field] if rows is None else take(fields[field], rows)
     if isinstance(column, Column) and not isinstance(column, Texts):
         column = column.take(slice(None))
-    if isinstance(column, Texts):
+    if isinstance(column, Texts | ZonedTimes):
         return column
     return np.asarray(column) if hasattr(column, "dtype") else _packed(to_values(column))
 
@@ -50,7 +55,7 @@ def _packed(values: list[Any]) -> Any:
     with suppress(ValueError):  # Their shapes differ.
         if (
             not any(isinstance(it, str) for it in values)
-            and (array := np.array(values)).dtype != object
+            and (array := exact_array(values)).dtype != object
         ):
             return array
     return Texts.of("" if value is None else str(value) for value in values)
@@ -67,10 +72,15 @@ def subset(dataset: Table | Labelled, rows: Integers) -> Table | Labelled:
         return dataset
     if isinstance(dataset, Table):
         columns = {field: _some_of(column, rows) for field, column in dataset.columns.items()}
-        return Table(columns, dataset.classes, dataset.class_order)
+        find = dataset.find_column and partial(_found_rows, dataset.find_column, rows)
+        return Table(columns, dataset.classes, dataset.class_order, find_column=find)
     some = Labelled(_Samples(dataset, rows))
     some.problem = dataset.problem
     return some
+
+
+def _found_rows(find_column: Callable[[str], Any], rows: Integers, name: str) -> Any:
+    return take(find_column(name), rows)
 
 
 def _some_of(column: Any, rows: Integers) -> Any:

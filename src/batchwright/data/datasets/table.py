@@ -1,6 +1,6 @@
 """A dataset kept as columns, which the planner can read a whole batch at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +17,7 @@ from batchwright.data.datasets.classes import (
     renumber,
 )
 from batchwright.data.images import Images
+from batchwright.data.numbers import exact_array
 from batchwright.data.texts import Texts
 from batchwright.errors import DataError
 
@@ -27,6 +28,8 @@ class Table:
     Reading a table has no side effect, so what is loaded from it can be cached. A column `path`
     names each sample's file. A column `label` of integers indexes `classes`; one of names is
     numbered. In both, -1 means that the sample has no class.
+
+    `find_column` gives `where` and `split_by` a column that is no field, or raises a `DataError`.
     """
 
     def __init__(
@@ -34,7 +37,10 @@ class Table:
         columns: Mapping[str, Any],
         classes: Sequence[str] | None = None,
         class_order: ClassOrder = "natural",
+        *,
+        find_column: Callable[[str], Any] | None = None,
     ) -> None:
+        self.find_column = find_column
         self.columns = {field: _pack(column) for field, column in columns.items()}
         self.classes = None if classes is None else list(classes)
         self.class_order = class_order
@@ -49,6 +55,9 @@ class Table:
         elif isinstance(label, np.ndarray) and label.ndim == 1 and label.dtype.kind in "iu":
             self.labels, self.classes = number_labels(label, classes)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"find_column": None}  # It may hold all of the table's source.
+
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
@@ -60,7 +69,8 @@ class Table:
         return {field: take(column, rows) for field, column in self.columns.items()}
 
     def with_labels(self, labels: NDArray[Any], classes: Sequence[str]) -> "Table":
-        return Table({**self.columns, "label": labels}, classes, self.class_order)
+        columns = {**self.columns, "label": labels}
+        return Table(columns, classes, self.class_order, find_column=self.find_column)
 
     def relabelled(self, classes: Sequence[str]) -> "Table":
         """The same samples, labelled by a longer or reordered list of classes."""
@@ -87,6 +97,6 @@ def _pack(column: Any) -> Any:
         return Texts.of(values)
     if not any(isinstance(value, bytes | str) for value in values):
         with suppress(ValueError):  # Their shapes differ.
-            if (array := np.array(values)).dtype != object:
+            if (array := exact_array(values)).dtype != object:
                 return array
     return Images.of(values) if holds_pixels(values) else Ragged(values)

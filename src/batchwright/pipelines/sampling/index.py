@@ -17,6 +17,7 @@ from batchwright.data.datasets.subsets import column_of
 from batchwright.data.datasets.table import Table
 from batchwright.data.encoded import Encoded
 from batchwright.data.texts import Texts
+from batchwright.data.times import ZonedTimes
 from batchwright.errors import DataError, some_of
 
 Integers = NDArray[np.int64]
@@ -167,6 +168,8 @@ def contents(columns: Mapping[str, Any]) -> list[Any]:
         return [paths.data, paths.offsets.astype("<i8", copy=False), *late]
     parts: list[Any] = []
     for _, column in sorted(columns.items()):
+        if isinstance(column, ZonedTimes):
+            column = column.instants
         if not isinstance(column, Encoded):
             spread = np.linspace(0, len(column) - 1, _ROWS_IN_DIGEST).astype(int)
             parts += _arrays_in(to_values(take(column, spread)))

@@ -112,8 +112,10 @@ def _column(field: str, values: Any) -> Any:
         return values
     if isinstance(values, list) and field != "label" and any(type(it) is bytes for it in values):
         return values
+    if hasattr(values, "detach"):
+        values = values.numpy(force=True)
     try:
-        array = np.asarray(values.numpy(force=True) if hasattr(values, "detach") else values)
+        array = bw.exact_array(values) if isinstance(values, list) else np.asarray(values)
     except ValueError:  # Their shapes differ.
         return list(values)
     if array.ndim == 0:
@@ -121,7 +123,7 @@ def _column(field: str, values: Any) -> Any:
     if array.dtype.kind == "S":
         return np.char.decode(array, "utf-8", "surrogateescape")
     if array.dtype.hasobject:
-        return list(array)
+        return array.tolist() if array.ndim > 1 else list(array)
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 

@@ -31,7 +31,7 @@ _PNG_HEADER = struct.Struct(">16xII5sI")
 _PLAIN_PNGS = {b"\1\0\0\0\0": "1", b"\x08\0\0\0\0": "L", b"\x08\2\0\0\0": "RGB"}
 _PLAIN_PNG_CHUNKS = {b"bKGD", b"cHRM", b"gAMA", b"iCCP", b"pHYs", b"sBIT", b"sRGB", b"tIME"}
 # Naming them keeps out formats such as EPS, for which Pillow runs another program.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Decoder:
 
 def _open(data: bytes) -> Image.Image:
     try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
     except UnidentifiedImageError:
         start = f"it starts with {data[:15]!r}" if data else "it is empty"
         raise ValueError(f"it is not an image: {start}") from None

@@ -1,6 +1,7 @@
 """The table reader: from any source's columns to samples with an image, a label and the rest."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -39,12 +40,27 @@ def read_table(
         columns["label"], names = _classes(source, labels[0], target == "multi_label", classes)
     # A column must not take the place of a field that the pipeline fills.
     taken = {"label", bw.EXAMPLES, *(() if image is None else ("path", "image"))}
+    others = {at: source.field(at, root) for at in fields.values()}
     for name, at in fields.items():
-        columns[f"{name}_column" if name in taken else name] = source.field(at, root)
+        columns[f"{name}_column" if name in taken else name] = others[at]
     if not columns:
         raise bw.DataError(f"no column of {source.parts[0]} is used. Name some in `keep`.")
     source.close()
-    return bw.Table(columns, names)
+    return bw.Table(columns, names, find_column=partial(_find, open_source, root, others))
+
+
+def _find(
+    open_source: Callable[[], TableSource], root: str | None, delivered: dict[int, Any], name: str
+) -> Any:
+    """A column by its heading. One that no batch holds is read only now."""
+    source = open_source()
+    if (at := source.find([name])) is None:
+        advice = bw.suggest(name, [*filter(None, source.headings), "path", "label"])
+        raise bw.DataError(f"the dataset has no field {name!r}. {advice}")
+    if at in delivered:
+        return delivered[at]
+    source.load(None, [], [at])
+    return source.field(at, root)
 
 
 def _image_column(source: TableSource, chosen: Any) -> int | None:
