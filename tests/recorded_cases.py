@@ -68,6 +68,8 @@ def write_data(desk):
     _write_lists(desk)
     np.savez(desk / "arrays.npz", id=IDS, label=LABELS)
     np.savez(desk / "partly.npz", id=IDS, label=np.where(IDS % 4, LABELS, -1))
+    mixed = (IDS % 9 == 4) | (IDS % 9 == 5)
+    np.savez(desk / "mixed.npz", id=IDS, label=mixed.astype(int), patient=IDS // 3)
     for part in ("train", "t10k"):
         pixels, labels = IDS.repeat(4).astype(np.uint8).tobytes(), LABELS.astype(np.uint8).tobytes()
         raw = desk / "MNIST/raw"
@@ -167,6 +169,7 @@ PARTLY = _files("list_file", path="partly.txt", root="pets")
 SHARDS = _files("webdataset", path="shard-{0..2}.tar")
 ARRAYS = _plain("arrays", path="arrays.npz")
 PARTLY_ARRAYS = _plain("arrays", path="partly.npz")
+MIXED = _plain("arrays", path="mixed.npz") | {"split_by": "patient", "split_seed": 1}
 BOTH = _files("concat", datasets=[FOLDER["dataset"], {"type": "image_folder", "root": "pets.zip"}])
 FRACTIONS = {"splits": {"train": {"fraction": 0.7}, "valid": {"fraction": 0.3}}}
 FOLDS = {"folds": {"k": 3, "index": 1}}
@@ -252,6 +255,8 @@ SPLITS = {
     "folds of a Subset": {"object": "Subset"} | FOLDS,
     "folds by patient": CSV | FOLDS | {"split_by": "patient"},
     "folds by ward": CSV | FOLDS | {"split_by": "ward"},
+    "folds of mixed groups": MIXED | {"folds": {"k": 2}},
+    "fractions of mixed groups": MIXED | FRACTIONS,
     "folds beside a test": FOLDER | FOLDS | {"splits": {"test": {"fraction": 0.25}}},
     "names in a column": CSV | {"split_by": "part", "splits": {"train": {}, "valid": {}}},
     "a split's where": CSV | {"splits": {"train": {"where": {"part": "train"}, "limit": 20}}},
@@ -262,14 +267,19 @@ SPLITS = {
     "own datasets": {"splits": {"train": FOLDER, "test": READERS["image_folder in a zip"]}},
 }
 CASES = READERS | SAMPLERS | CHOICES | SPLITS
+MOVED = [
+    *(f"fractions of {it}" for it in ("_labels", "Subset", "ConcatDataset", "mixed groups")),
+    "folds of mixed groups",
+]
+"""The releases did not stratify these by all their labels."""
 
 
-def build(name, **changes):
+def build(name, split="train", **changes):
     """Its paths start at the working folder."""
     spec = {"sampler": "random", "batch_size": 6, "seed": 3, "loader": {"workers": 0}}
     spec |= CASES[name] | changes
     dataset = OBJECTS[spec.pop("object")]() if "object" in spec else None
-    return bw.registry.build(spec, split="train" if name in SPLITS else None, dataset=dataset)
+    return bw.registry.build(spec, split=split if name in SPLITS else None, dataset=dataset)
 
 
 def delivered(pipeline):
@@ -288,11 +298,20 @@ def _columns(batch):
             yield " ".join(str(it) for it in np.asarray(batch[field]).tolist())
 
 
+def _rows_of(pipeline):
+    index = pipeline.index if hasattr(pipeline, "index") else pipeline.feed.plan.index
+    return index.all_rows().tolist()
+
+
 def record(name):
     pipeline = build(name)
     pipeline.set_epoch(1)
     next(batches := iter(pipeline))
-    return {"state": pipeline.state_dict(), "remaining": delivered(batches)}
+    recorded = {"state": pipeline.state_dict(), "remaining": delivered(batches)}
+    if name in MOVED:  # As the changelog says to list them.
+        splits = ("train", "valid")
+        recorded["rows"] = {it: _rows_of(build(name, it)) for it in splits}
+    return recorded
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import recorded_cases
 import released_cases
@@ -33,7 +34,45 @@ RECORDED = {
 DREW_UNLABELLED = [(1, "weighted on arrays with -1"), (1, "pk on arrays with -1")]
 
 
-@pytest.mark.parametrize(("version", "name"), [it for it in RECORDED if it not in DREW_UNLABELLED])
+MOVED = [it for it in RECORDED if it[1] in recorded_cases.MOVED]
+UNCHANGED = [it for it in RECORDED if it not in DREW_UNLABELLED + MOVED]
+
+
+@pytest.mark.parametrize(("version", "name"), MOVED)
+def test_where_rows_moved_the_old_ones_can_be_listed(desk, tmp_path, monkeypatch, version, name):
+    monkeypatch.chdir(desk)
+    stored = RECORDED[version, name]
+    with pytest.raises(SpecError, match=r"now stratified.*`rows`"):
+        recorded_cases.build(name).load_state_dict(stored["state"])
+    for split, rows in stored["rows"].items():
+        np.savetxt(tmp_path / split, rows, "%d")
+    splits = {split: {"rows": tmp_path / split} for split in stored["rows"]}
+    pipeline = recorded_cases.build(name, splits=splits, folds=None)
+    pipeline.load_state_dict(stored["state"])
+    assert recorded_cases.delivered(pipeline) == stored["remaining"] != []
+
+
+@pytest.mark.parametrize(("version", "name"), DREW_UNLABELLED)
+def test_a_sampler_that_drew_unlabelled_samples_goes_on_without(desk, monkeypatch, version, name):
+    monkeypatch.chdir(desk)
+    state, pipeline = RECORDED[version, name]["state"], recorded_cases.build(name)
+    pipeline.set_epoch(1)
+    whole = recorded_cases.delivered(pipeline)
+    pipeline.load_state_dict(state)
+    assert recorded_cases.delivered(pipeline) == whole[1:]
+    assert "-1" not in "".join(whole)
+    pipeline.load_state_dict(state | {"offset": {"weighted": 35, "pk": 5}[state["sampler"]]})
+    assert len(list(pipeline)) <= 1  # The old epoch was longer.
+    assert pipeline.state_dict()["epoch"] == 2
+    other = recorded_cases.CASES[name]["sampler"] | (
+        {"k": 2} if state["sampler"] == "pk" else {"num_samples": 30}
+    )
+    changed = recorded_cases.build(name, sampler=other, batch_size=None)
+    with pytest.raises(SpecError, match="the order"):
+        changed.load_state_dict(state)
+
+
+@pytest.mark.parametrize(("version", "name"), UNCHANGED)
 def test_a_recorded_state_resumes_with_the_same_spec(desk, monkeypatch, version, name):
     monkeypatch.chdir(desk)
     stored, pipeline = RECORDED[version, name], recorded_cases.build(name)
@@ -73,10 +112,11 @@ def test_it_resumes_whatever_the_labels_were(name):
     stored, data = OF_LABELS[name], released_cases.cases()[case]
     fraction, upgrade = 0.75 if is_fraction else None, {}
     # The release did not find these labels, or trusted wrong ones, so its fractions had other rows.
-    if fraction and case.startswith(("table of", "object that disagrees")):
-        with pytest.raises(SpecError, match="the data"):
+    unstratified = ("table of", "object with _labels", "Subset", "ConcatDataset")
+    if fraction and case.startswith((*unstratified, "object that disagrees")):
+        with pytest.raises(SpecError, match="now stratified"):
             resumed(stored, data, fraction)
-        if case.startswith("table of"):
+        if case.startswith(unstratified):
             upgrade = {"stratify": False}
         else:
             data.labels = data.given

@@ -8,7 +8,7 @@ from batchwright.errors import SpecError
 from batchwright.pipelines.ops.outputs import Skipped
 from batchwright.pipelines.planning.plan import Plan
 from batchwright.pipelines.sampling import state
-from batchwright.pipelines.sampling.format_1 import with_current_checksum
+from batchwright.pipelines.sampling.format_1 import with_current_checksums
 from batchwright.pipelines.sampling.order import Schedule, Scheduler
 from batchwright.pipelines.sampling.position import Cursor, Position
 from batchwright.pipelines.system import machine
@@ -84,7 +84,7 @@ class Runtime:
         return state.save(self.cursor.checkpoint(), self.identity)
 
     def load_state_dict(self, saved: Any) -> None:
-        saved = with_current_checksum(saved, self.plan.index, self.identity["data"])
+        saved = with_current_checksums(saved, self.identity, self.plan.index, self.scheduler)
         position = state.restore(saved, self.identity)
         self.scheduler.schedule(*position[:2], self.placement())  # Fails now if it cannot fit.
         self.cursor.restore(position)

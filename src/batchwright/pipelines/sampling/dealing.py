@@ -1,6 +1,6 @@
-"""Deal rows to splits: by luck in fractions or folds, or by a column of split names."""
+"""Deal rows to splits: at random in fractions or folds, or by a column of split names."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,17 @@ from batchwright.data.datasets.subsets import column_of
 from batchwright.data.texts import Texts
 from batchwright.errors import DataError, some_of
 from batchwright.pipelines.sampling.index import Index, Integers
-from batchwright.registry.choosing.rows import luck_of
+from batchwright.pipelines.sampling.stratifying import evened
+from batchwright.registry.choosing.rows import random_keys
 from batchwright.registry.split_names import SPLIT_WORDS
 
 
 class Dealer:
     """Keeps together the rows of one file, and those with one value of `split_by`."""
 
-    def __init__(self, index: Index, split_by: str, seed: int) -> None:
+    def __init__(self, index: Index, split_by: str, seed: int, stratify: bool) -> None:
         self._index, self._split_by, self._seed = index, split_by, seed
+        self._stratify = stratify
         self._texts: list[str] | None = None
         self._tie = None if split_by == "sample" else self._read_tie()
 
@@ -60,35 +62,58 @@ class Dealer:
             if name.lower() in found
         }
 
-    def seats(self, rows: Integers, stratified: bool) -> Integers:
-        """For each row, its group's place in a random order that keeps each class in one run."""
+    def in_fractions(self, rows: Integers, fractions: list[float]) -> Integers:
+        """For each row, the number of its fraction. What is left over gets the next number."""
+        shares = [*fractions, rest] if (rest := 1 - sum(fractions)) > 1e-9 else fractions
+        return self._deal(rows, lambda count: (shares, _turns(shares, count)))
+
+    def in_folds(self, rows: Integers, k: int) -> Integers:
+        """For each row, the number of its fold."""
+
+        def turns(count: int) -> tuple[list[float], Integers]:
+            if count < k:
+                raise DataError(
+                    f"{count} groups cannot make {k} `folds`. Lower `k`, or change `split_by`."
+                )
+            return [1 / k] * k, np.arange(count) % k
+
+        return self._deal(rows, turns)
+
+    def _deal(
+        self, rows: Integers, turns_for: Callable[[int], tuple[list[float], Integers]]
+    ) -> Integers:
+        """The splits take turns at the groups, in a random order that keeps each class in a run."""
         ties = [tie[rows] for tie in (self._index.files, self._tie) if tie is not None]
-        groups = _groups(len(rows), ties)
-        leaders = np.flatnonzero(groups == np.arange(len(groups)))
-        labels = self._index.labels
-        strata = (
-            np.zeros_like(leaders) if labels is None or not stratified else labels[rows[leaders]]
-        )
-        order = np.argsort(luck_of(rows[leaders], self._seed, "split"))
-        strata = strata == UNLABELLED if self._split_by == "class" else strata
-        seats = np.empty(len(groups), np.int64)
-        seats[leaders[order[np.argsort(strata[order], kind="stable")]]] = np.arange(len(leaders))
-        return seats[groups]
+        firsts = _first_rows(len(rows), ties)
+        is_first = firsts == np.arange(len(rows))
+        leaders, groups = rows[is_first], (np.cumsum(is_first) - 1)[firsts]
+        shares, turns = turns_for(len(leaders))
+        keys = random_keys(leaders, self._seed, "split")
+        order, labels = np.argsort(keys), self._index.labels if self._stratify else None
+        if labels is not None:
+            labels = labels == UNLABELLED if self._split_by == "class" else labels
+            order = order[np.argsort(labels[leaders[order]], kind="stable")]
+        owners = np.empty(len(leaders), np.int64)
+        owners[order] = turns
+        if labels is not None and self._split_by != "class":
+            labels = labels[rows]
+            if (labels != labels[firsts]).any():
+                owners = evened(owners, np.array(shares), groups, labels, keys / 2.0**64)
+        return owners[groups]
 
 
-def deal(fractions: list[float], count: int) -> Integers:
-    """Give each of `count` seats to a split, so that every run of seats is in proportion.
+def _turns(shares: list[float], count: int) -> Integers:
+    """Give each of `count` turns to a split, so that every run of turns is in proportion.
 
     Each split's turns are evenly spaced (the Sainte-Laguë method), so the totals and every class,
-    which is one run, come out exact together. The share that is left over goes to no split.
+    which is one run, come out exact together.
     """
-    shares = [*fractions, rest] if (rest := 1 - sum(fractions)) > 1e-9 else fractions
-    turns = [(np.arange(int(share * count) + 2) + 0.5) / share for share in shares]
-    owners = np.repeat(np.arange(len(shares)), [len(times) for times in turns])
-    return owners[np.argsort(np.concatenate(turns).round(4), kind="stable")[:count]]
+    times = [(np.arange(int(share * count) + 2) + 0.5) / share for share in shares]
+    owners = np.repeat(np.arange(len(shares)), [len(own) for own in times])
+    return owners[np.argsort(np.concatenate(times).round(4), kind="stable")[:count]]
 
 
-def _groups(count: int, ties: list[NDArray[Any]]) -> Integers:
+def _first_rows(count: int, ties: list[NDArray[Any]]) -> Integers:
     """For each row, the first row that it must stay with, directly or through others."""
     if not count:
         return np.arange(0)

@@ -1,8 +1,7 @@
-"""The checksums of data that states of format 1 hold.
+"""Recognise a state of format 1, whose checksums were computed differently.
 
-Release 0.1.0 numbered some labels differently, and `concat` added no `source`. A state resumes if
-its checksum is one that the release could have computed for the same rows; the checksum of the
-order then shows that the same samples follow.
+Its release numbered some labels differently, and `concat` added no `source`. A state resumes if
+its checksums are those that the release would have computed for this pipeline.
 """
 
 from collections.abc import Iterator, Mapping
@@ -14,13 +13,28 @@ import numpy as np
 from batchwright.data.datasets.classes import UNLABELLED, own_classes
 from batchwright.data.texts import Texts
 from batchwright.pipelines.sampling.index import Index, checksum, contents
+from batchwright.pipelines.sampling.order import Scheduler
 
 
-def with_current_checksum(state: Any, index: Index, current: str) -> Any:
-    is_old = isinstance(state, Mapping) and state.get("version") == 1
-    if is_old and state.get("data") != current and state.get("data") in _released(index.origin):
-        return {**state, "data": current}
+def with_current_checksums(
+    state: Any, identity: Mapping[str, Any], index: Index, scheduler: Scheduler
+) -> Any:
+    if not isinstance(state, Mapping) or state.get("version") != 1:
+        return state
+    index, state = index.origin, dict(state)
+    if state.get("data") != identity["data"] and state.get("data") in _released(index):
+        state["data"] = identity["data"]
+    # Its samplers drew -1 as a class. They go on from the same place in an order without that.
+    is_partly_labelled = index.labels is not None and UNLABELLED in index.labels
+    if is_partly_labelled and state.get("order") == scheduler.on(_ranked(index)).first_digest:
+        state["order"] = identity["order"]
     return state
+
+
+def _ranked(index: Index) -> Index:
+    assert index.dataset.labels is not None
+    values, ranks = np.unique(index.dataset.labels, return_inverse=True)
+    return Index(index.dataset.with_labels(ranks, list(map(str, values))), index.rows)
 
 
 def _released(index: Index) -> Iterator[str]:

@@ -136,6 +136,10 @@ class Scheduler:
                 f"of {given}. Remove `batch_size`."
             )
 
+    def on(self, index: Index) -> "Scheduler":
+        """The same sampler on other samples."""
+        return Scheduler(self._recipe, index)
+
     def schedule(self, epoch: int, start: int, placement: Placement) -> Schedule:
         settings = self._recipe.settings
         draw_epoch = 0 if self.is_fixed else epoch

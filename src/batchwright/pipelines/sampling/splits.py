@@ -8,7 +8,7 @@ import numpy as np
 from batchwright.data.datasets.classes import UNLABELLED
 from batchwright.data.datasets.labelled import Labelled, labelled
 from batchwright.errors import BatchwrightError, DataError, PluginError, SpecError, explain
-from batchwright.pipelines.sampling.dealing import Dealer, deal
+from batchwright.pipelines.sampling.dealing import Dealer
 from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.pipelines.sampling.leaks import Opened, Part, require_apart
 from batchwright.pipelines.sampling.numbering import numbered
@@ -145,7 +145,7 @@ def _shares(recipes: Recipes, names: list[str], opened: Opened) -> dict[str, Par
     ]
     place = f"{recipes.by_split[(unsaid or names)[0]].place}: `split_by: {spec.split_by}`"
     try:
-        dealer = Dealer(opened.index, str(spec.split_by), spec.split_seed)
+        dealer = Dealer(opened.index, str(spec.split_by), spec.split_seed, spec.stratify)
         # A split that chooses by the column itself does not go by its name.
         others = [name for name in unlisted if spec.split_by not in spec.splits[name].where]
         named = dealer.by_name([it for it in others if it in (*fractions, *unsaid)], others)
@@ -158,11 +158,7 @@ def _shares(recipes: Recipes, names: list[str], opened: Opened) -> dict[str, Par
         )
     if fractions := {name: it for name, it in fractions.items() if name not in named}:
         pool = _pool([parts[name] for name in fractions], opened.index.all_rows())
-        # Saved states rely on a fraction's rows, so labels that had to be dug out do not move them.
-        dataset = getattr(opened.index.dataset, "dataset", opened.index.dataset)
-        has_labels = hasattr(dataset, "labels") or hasattr(dataset, "targets")
-        seats = dealer.seats(pool, spec.stratify and has_labels)
-        owners = deal(list(fractions.values()), seats.max() + 1)[seats]
+        owners = dealer.in_fractions(pool, list(fractions.values()))
         for at, name in enumerate(fractions):
             parts[name] = replace(parts[name], rows=pool[owners == at], is_dealt=True)
     parts = {
@@ -173,12 +169,10 @@ def _shares(recipes: Recipes, names: list[str], opened: Opened) -> dict[str, Par
         for part in (part for part in parts.values() if purpose_of(spec, part.name) != "training"):
             is_free[part.index.all_rows()] = False
         pool = _pool(of_folds, np.flatnonzero(is_free))
-        if (seats := dealer.seats(pool, spec.stratify)).max(initial=-1) + 1 < folds.k:
-            raise DataError(
-                f"{place}: {seats.max(initial=-1) + 1} groups cannot make {folds.k} `folds`. Lower "
-                "`k`, or change `split_by`."
-            )
-        is_held_out = seats % folds.k == folds.index
+        try:
+            is_held_out = dealer.in_folds(pool, folds.k) == folds.index
+        except DataError as error:
+            raise DataError(f"{place}: {error}") from error
         for part, rows in zip(of_folds, (pool[~is_held_out], pool[is_held_out]), strict=True):
             parts[part.name] = _narrowed(replace(part, rows=rows))
     return parts

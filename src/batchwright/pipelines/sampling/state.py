@@ -22,6 +22,10 @@ _MEANINGS = {
     "order": "the order (a checksum of the sampler's first epoch)",
     "fixed": "the sampler's `fixed`",
 }
+_ROWS_MOVED = (
+    " If an earlier release saved it, rows may have moved between splits: fractions and folds are "
+    "now stratified by all the labels. To resume, list each split's old rows in its `rows`."
+)
 
 
 def save(position: Position, identity: Mapping[str, Any]) -> dict[str, Any]:
@@ -64,9 +68,10 @@ def restore(state: Any, identity: Mapping[str, Any]) -> Position:
         if saved.get(key) != identity[key]
     ]
     if differences:
+        may_have_moved = identity["split"] and saved.get("data") != identity["data"]
         raise SpecError(
             f"the state is from another pipeline: {'; '.join(differences)}. Restore that, or start "
-            f"a whole epoch with set_epoch({epoch})."
+            f"a whole epoch with set_epoch({epoch})." + _ROWS_MOVED * bool(may_have_moved)
         )
     return position
 

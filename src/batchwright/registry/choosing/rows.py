@@ -79,17 +79,17 @@ class Choice:
         """A seeded sample of the rows. A higher limit keeps all that a lower one does."""
         if (limit := self.spec.limit) is None:
             return rows
-        luck = luck_of(rows, self.seed, "limit")
+        keys = random_keys(rows, self.seed, "limit")
         if isinstance(limit, PerClassSpec):
             with self._blaming("limit"):
                 labels = _labels_and_names(dataset)[0][rows]
             return rows.compress(
-                (_ranks(labels, luck)[0] < limit.per_class) | (labels == UNLABELLED)
+                (_ranks(labels, keys)[0] < limit.per_class) | (labels == UNLABELLED)
             )
         labels = np.zeros_like(rows) if dataset.labels is None else dataset.labels[rows]
-        ranks, sizes = _ranks(labels, luck)
+        ranks, sizes = _ranks(labels, keys)
         # Each class's turns are evenly spaced, so that any number of them is in proportion.
-        turns = (ranks + luck_of(labels, self.seed, "limit by class") / 2.0**64) / sizes
+        turns = (ranks + random_keys(labels, self.seed, "limit by class") / 2.0**64) / sizes
         return rows[np.sort(np.argsort(turns)[:limit])]
 
     def apply(self, dataset: Dataset) -> tuple[Dataset, Integers]:
@@ -131,7 +131,7 @@ class DatasetStage(Stage):
         return super().__call__(**arguments)
 
 
-def luck_of(numbers: Integers, seed: Any, stream: str) -> NDArray[np.uint64]:
+def random_keys(numbers: Integers, seed: Any, stream: str) -> NDArray[np.uint64]:
     """A random key for each number, which does not depend on the others."""
     from batchwright.kernels.hashing import keys_for
 
@@ -140,9 +140,9 @@ def luck_of(numbers: Integers, seed: Any, stream: str) -> NDArray[np.uint64]:
     return keys
 
 
-def _ranks(labels: Integers, luck: NDArray[np.uint64]) -> tuple[Integers, Integers]:
-    """Each row's place within its class in order of luck, and the size of that class."""
-    order = np.argsort(luck)
+def _ranks(labels: Integers, keys: NDArray[np.uint64]) -> tuple[Integers, Integers]:
+    """Each row's place within its class in order of the keys, and the size of that class."""
+    order = np.argsort(keys)
     # Narrow integers take NumPy's radix sort.
     narrow = labels.astype(np.int16) if np.abs(labels).max() < 1 << 15 else labels
     order = order[np.argsort(narrow[order], kind="stable")]
