@@ -71,6 +71,10 @@ class Traits:
     """A whole-batch collate for episodes whose classes differ in their number of examples."""
     advice: str = ""
     """What `check` should tell the user about this use of it."""
+    hint: str = ""
+    """What to add to an error if it has already done the next stage's conversion."""
+    known_as: Sequence[str] = ()
+    """Its names in other libraries. A spec that uses one is told the right name."""
     may_use_global_generators: bool = False
     """Not declared: it follows from being neither pure nor given an `rng`."""
 

@@ -1,4 +1,4 @@
-"""What a sample costs, estimated from the probe."""
+"""What a sample costs, estimated from the trial's trace."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from batchwright.registry.recipes import Recipe
 
 @dataclass(frozen=True)
 class Costs:
-    """Estimates from the probe. They choose how to run, and never what comes out."""
+    """Estimates, which choose how to run, and never what comes out."""
 
     samples_per_item: float
     bytes_in: int
@@ -39,7 +39,7 @@ def estimate(
     is_deferred = cached is not None and not on_classes
     bytes_in, stages = findings[0].bytes, [recipe.collate, *(apply.stage for apply in on_classes)]
     if not all(stage.traits.releases_gil for stage in stages):
-        python += findings[-1].bytes * 2e-10 + 1e-5  # Not probed: a guess at one pass over it.
+        python += findings[-1].bytes * 2e-10 + 1e-5  # Not timed: a guess at one pass over it.
     for finding in findings:
         op = finding.op
         is_cached = cached is not None and any(op is other for other in cached.ops)

@@ -17,11 +17,11 @@ _EPISODES_TRIED, _EPISODES_READ = 32, 2000
 
 def check_episodes(
     expand: Expand, recipe: Recipe, first: Schedule, on_classes: list[Apply]
-) -> tuple[Chunk, bool]:
-    """Give the first examples, and whether the picker can only be tried on whole episodes."""
-    job, picker = _first_episodes(first, _EPISODES_TRIED), expand.picker
+) -> Chunk:
+    """Give the first episodes' examples."""
+    job, picker = first_episodes(first, _EPISODES_TRIED), expand.picker
     if any(stage.traits.picks for stage in recipe.transforms):
-        _require_different_classes(expand, recipe, _first_episodes(first, _EPISODES_READ))
+        _require_different_classes(expand, recipe, first_episodes(first, _EPISODES_READ))
     if picker is None:
         if job.listed is not None:
             raise _ignores_list(recipe)
@@ -29,15 +29,14 @@ def check_episodes(
             with suppress(DataError):  # The stages before it may change the classes' sizes.
                 drawn = replace(expand, picker=later)(Chunk(job))
                 _check_collate(drawn, recipe, first, _is_uneven(drawn))
-        return expand(Chunk(_first_episodes(first, 1))), True
+        return expand(Chunk(first_episodes(first, 1)))
     is_uneven = _is_uneven(_check_classes(expand, recipe, first))
     drawn = expand(Chunk(job))
     _check_collate(drawn, recipe, first, is_uneven)
-    is_built_in = picker.stage.func.__module__.startswith("batchwright.")
-    return drawn, is_uneven or job.listed is not None or not is_built_in
+    return drawn
 
 
-def _first_episodes(first: Schedule, count: int) -> Job:
+def first_episodes(first: Schedule, count: int) -> Job:
     """The start of the epoch, with an episode to a step, whatever the rank."""
     order = first.order
     edges = order.edges
@@ -63,7 +62,7 @@ def _require_different_classes(expand: Expand, recipe: Recipe, job: Job) -> None
 def _check_classes(expand: Expand, recipe: Recipe, first: Schedule) -> Chunk:
     """A class that is too small should fail now, not in the epoch that first draws it."""
     if first.order.listed is not None:
-        drawn = expand(Chunk(_first_episodes(first, len(first.order))))
+        drawn = expand(Chunk(first_episodes(first, len(first.order))))
         _require_listed(drawn, recipe)
         return drawn
     sizes, edges = expand.source.index.by_class.sizes, first.order.edges

@@ -1,4 +1,4 @@
-"""Choose the ops for a recipe, from its stages' traits and from what the probe saw.
+"""Choose the ops for a recipe, from its stages' traits and from a trial on real data.
 
 Any plan gives the bits of the plain loop. This one picks examples before loading them, caches
 the pure prefix, and leaves the fusing of crops, scaling and conversion to `Images`.
@@ -19,11 +19,10 @@ from batchwright.pipelines.planning.costs import estimate
 from batchwright.pipelines.planning.episodes import check_episodes
 from batchwright.pipelines.planning.plan import Plan
 from batchwright.pipelines.planning.prefix import sample_ops
-from batchwright.pipelines.planning.probe import Finding, Prober
+from batchwright.pipelines.planning.probe import Finding
 from batchwright.pipelines.planning.relabelling import relabelling
 from batchwright.pipelines.planning.trial import (
-    check_choices,
-    first_findings,
+    Trial,
     job_of,
     trial_job,
 )
@@ -53,18 +52,15 @@ def make_plan(
         )
     items = first.order.items[: settings.loader.max_skipped + 1]
     select: Op = Expand(source, picker, bool(by_role)) if source.is_episodic else Select(source)
-    needs_real_trial = bool(on_classes)
     if isinstance(select, Expand):
-        candidates, needs_whole_episode = check_episodes(select, recipe, first, on_classes)
-        needs_real_trial |= needs_whole_episode
+        candidates = check_episodes(select, recipe, first, on_classes)
     else:
         candidates = select(Chunk(job_of(items)))
     samples_per_item = len(candidates) / len(candidates.job.items)
     collate = recipe.collate.with_classes(relabelling(index.classes, recipe.transforms).classes)
-    prober = Prober(Read(source), providers, first.items_per_step * samples_per_item)
-    findings, sample = first_findings(prober, on_samples, candidates, recipe)
-    if prober.samples_per_step > 1:
-        check_choices(prober, findings, sample, None if source.is_episodic else collate)
+    trial = Trial(Read(source), providers, first.items_per_step * samples_per_item)
+    tries = settings.loader.max_skipped + 1 if settings.loader.on_error == "skip" else 1
+    findings = trial.run(on_samples, candidates, None if source.is_episodic else collate, tries)
     cached, ops = sample_ops(recipe, findings)
     if picker and not on_samples:
         ops = [Read(source, is_lazy=True)]
@@ -81,7 +77,7 @@ def make_plan(
         np.unique(first.order.items if settings.loader.on_error == "skip" else items),
         is_on_device=any(finding.is_on_device for finding in findings),
     )
-    list(plan.deliver(plan.prepare(trial_job(recipe, first, index, needs_real_trial))))
+    list(plan.deliver(plan.prepare(trial_job(recipe, first, index))))
     return plan, findings
 
 

@@ -1,21 +1,24 @@
 """What `build` tries on real data, so that mistakes show before training."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from batchwright.data.batches import describe, same
 from batchwright.data.stacking import stack
-from batchwright.errors import SpecError, explain
+from batchwright.errors import DataError, SpecError, explain
+from batchwright.memory import require_memory
 from batchwright.pipelines.ops.chunk import Chunk, SampleError
-from batchwright.pipelines.ops.stages import Apply
-from batchwright.pipelines.planning.probe import Finding, Misfit, Prober
+from batchwright.pipelines.ops.stages import Apply, Read
+from batchwright.pipelines.planning.episodes import first_episodes
+from batchwright.pipelines.planning.misfits import Misfit, misfit, require_field
+from batchwright.pipelines.planning.probe import Finding
 from batchwright.pipelines.sampling.index import Index
 from batchwright.pipelines.sampling.order import Job, Schedule
-from batchwright.registry.randomness import borrowed_globals
 from batchwright.registry.recipes import Recipe
 from batchwright.registry.stages import Stage, Stages
 
@@ -27,40 +30,72 @@ def job_of(items: Any) -> Job:
     return Job(0, items, np.arange(len(items)), [[0, len(items)]])
 
 
-def first_findings(
-    prober: Prober, applies: list[Apply], candidates: Chunk, recipe: Recipe
-) -> tuple[list[Finding], Chunk]:
-    """What the stages do to the first sample that passes them, and that sample."""
-    loader = recipe.settings.loader
-    tries = min(len(candidates), loader.max_skipped + 1) if loader.on_error == "skip" else 1
-    errors: list[Exception] = []
-    for at in range(tries):
-        sample = candidates.part(slice(at, at + 1))
-        try:
-            return prober.probe(applies, sample), sample
-        except (SampleError, Misfit) as error:
-            errors.append(error)
-    raise errors[0]
+@dataclass(frozen=True)
+class Trial:
+    """Passes one real sample through the stages. Its trace gives the planner forms and costs."""
 
+    read: Read
+    providers: Mapping[str, list[str]]
+    samples_per_step: float
 
-def check_choices(
-    prober: Prober, findings: list[Finding], sample: Chunk, collate: Stage | None
-) -> None:
-    """Take each branch of each random choice, however rare, and batch its result with another."""
-    applies = [finding.op for finding in findings if isinstance(finding.op, Apply)]
-    for at, apply in enumerate(applies):
-        for chooser, forced in _forced(apply.stage):
-            changed = [*applies[:at], replace(apply, stage=forced), *applies[at + 1 :]]
-            pair = [findings[-1].sample, prober.probe(changed, sample)[-1].sample]
+    def run(
+        self, applies: list[Apply], candidates: Chunk, collate: Stage | None, tries: int
+    ) -> list[Finding]:
+        """The trace of the first candidate that passes."""
+        errors: list[Exception] = []
+        for at in range(min(len(candidates), tries)):
             try:
-                with borrowed_globals():
-                    (collate or stack)(deepcopy(pair))
-            except Exception as error:
-                if not same(*(_outline(it) for it in pair)):  # Or else the trial will say why.
-                    raise SpecError(
-                        f"{chooser.place}: the choices of {chooser.name} give samples that cannot "
-                        f"share a batch: {explain(error)}"
-                    ) from error
+                read = Finding.of(self.read, candidates.part(slice(at, at + 1)))
+                trace = self._follow([read], applies)
+            except (SampleError, Misfit) as error:
+                errors.append(error)
+                continue
+            self._require_room(trace)
+            if self.samples_per_step > 1:
+                self._check_choices(trace, applies, collate)
+            return trace
+        raise errors[0]
+
+    def _follow(self, earlier: list[Finding], applies: Sequence[Apply]) -> list[Finding]:
+        trace = list(earlier)
+        for at, op in enumerate(applies):
+            require_field(op.stage, trace, [it.stage for it in applies[at + 1 :]], self.providers)
+            for inner in op.stage.nested:  # Also those that this sample would not go through.
+                self._follow(trace, [replace(op, stage=it) for it in inner.stages])
+            try:
+                trace.append(Finding.of(op, trace[-1].after))
+            except SampleError as error:
+                if isinstance(error.__cause__, DataError):
+                    raise
+                raise misfit(error, op.stage, trace) from error.__cause__
+        return trace
+
+    def _require_room(self, trace: list[Finding]) -> None:
+        """Refuse a step that cannot fit, while its pixels are still only described."""
+        size = trace[-1].bytes
+        if blamed := next((it.op for it in trace[1:] if 4 * it.bytes >= size), None):
+            assert isinstance(blamed, Apply)
+            what = f"{blamed.stage.place}: one step's {self.samples_per_step:,.0f} samples"
+            remedy = "Lower `batch_size`, or the sizes in the stages."
+            require_memory(size * self.samples_per_step, what, remedy)
+
+    def _check_choices(
+        self, trace: list[Finding], applies: list[Apply], collate: Stage | None
+    ) -> None:
+        """Take each branch of each choice, however rare, and batch its result with another."""
+        for at, apply in enumerate(applies):
+            for chooser, forced in _forced(apply.stage):
+                rest = [replace(apply, stage=forced), *applies[at + 1 :]]
+                pair = [trace[-1].sample, self._follow(trace[: at + 1], rest)[-1].sample]
+                try:
+                    with collate.seeding() if collate else nullcontext():
+                        (collate or stack)(deepcopy(pair))
+                except Exception as error:
+                    if not same(*map(_outline, pair)):  # Or else the first batch will say why.
+                        raise SpecError(
+                            f"{chooser.place}: the choices of {chooser.name} give samples that "
+                            f"cannot share a batch: {explain(error)}"
+                        ) from error
 
 
 def _outline(sample: Any) -> Any:
@@ -83,19 +118,20 @@ def _forced(stage: Stage) -> Iterator[tuple[Stage, Stage]]:
                 yield chooser, taking(branch, replace(branch, stages=stages))
 
 
-def trial_job(recipe: Recipe, first: Schedule, index: Index, needs_real: bool) -> Job:
-    """A small batch, to try the collate. A user's collate gets a real one."""
+def trial_job(recipe: Recipe, first: Schedule, index: Index) -> Job:
+    """A small batch, to try the collate. A collate of a list of samples gets a real one."""
     real = first.job([0])
-    if needs_real or not recipe.collate.traits.whole_batch:
+    if not recipe.collate.traits.whole_batch:
         return real
-    is_quick = index.table and all(
-        s.traits.whole_batch or s.traits.picks for it in recipe.transforms for s in it.walk()
-    )
+    if recipe.is_episodic:
+        return replace(first_episodes(first, 1), stacked=first.stacked)
+    stages = (inner for outer in recipe.transforms for inner in outer.walk())
+    is_quick = index.table and all(stage.traits.whole_batch for stage in stages)
     # Samples from far apart are the likeliest to differ in size.
-    count = min(2 if recipe.is_episodic else _TRIAL_SAMPLES, len(real.items)) if is_quick else 1
+    count = min(_TRIAL_SAMPLES, len(real.items)) if is_quick else 1
     spread = np.linspace(0, len(first.order.items) - 1, count).astype(np.int64)
     labels, edges = index.labels, [[0, count]]
-    if is_quick and labels is not None and not recipe.is_episodic:
+    if is_quick and labels is not None:
         # The highest label is the one that a `num_classes` fails on.
         spread = np.append(spread, labels[first.order.items[:_ITEMS_SEARCHED]].argmax())
         edges.append([count, count + 1])
