@@ -320,3 +320,15 @@ for size, batch_size in ((16384, 512), (3000, 24)):
     large, small = python("-c", script).stdout.splitlines()
     assert_mentions(large, "transforms[1]", "77.3 GB")
     assert_mentions(small, "2.6 GB")
+
+
+def test_habits_from_other_libraries_get_the_right_advice(photos):
+    import albumentations as A
+
+    refused(folder_spec(photos, ["load_images", "resize"]), "Did you mean 'scale'")
+    nested = {"random_resized_crop": {"size": 64}}
+    refused(folder_spec(photos, ["load_images", nested]), "{type: random_resized_crop, size: 64}")
+    refused(folder_spec(photos, ["load_images", A.Normalize(), "to_tensor"]), "ToTensorV2")
+    refused(
+        folder_spec(photos, ["load_images", {"type": "scale", "size": 8}]), "crop", "two numbers"
+    )

@@ -52,8 +52,8 @@ def stack(values: Any, field: str = "", names: Sequence[Any] | None = None) -> A
             one, other = (names[0], names[at]) if names else ("sample 0", f"sample {at}")
             raise DataError(
                 f"{field!r} differs in size within one batch: {one} is {describe(first)} and "
-                f"{other} is {describe(value)}. Add a stage such as "
-                "{type: scale, size: [224, 224]} or center_crop, or use `collate: pad`."
+                f"{other} is {describe(value)}. Give them one size, by a crop such as center_crop "
+                "or by two numbers, as in {type: scale, size: [224, 224]}; or use `collate: pad`."
             )
     if all(isinstance(value, np.ndarray) for value in values):
         return stack(np.stack(values))

@@ -44,6 +44,15 @@ class Binder:
             given = fields_of(given)
         arguments = dict(given) if isinstance(given, dict) else {"type": given}
         name = arguments.pop("type", None)
+        if name is None and len(arguments) == 1 and self._catalog.matching(str(*arguments), kind):
+            ((name, inner),) = arguments.items()
+            keys = (
+                "".join(f", {key}: {it}" for key, it in inner.items())
+                if isinstance(inner, dict)
+                else ""
+            )
+            self.document.add_fault((*at, name), f"write it as {{type: {name}{keys}}}.")
+            return
         if name is None or isinstance(name, dict | list):
             return  # The spec's own model reports a component without a name.
         if kind in _FOR_OBJECTS and isinstance(name, Sized) and not isinstance(name, str):

@@ -61,11 +61,15 @@ class Catalog:
         if others := self.matching(name):
             raise SpecError(f"{name!r} is a {others[0].component.kind}, but a {kind} belongs here.")
         names = [e.qualified_name if ":" in name else e.component.name for e in self.entries(kind)]
+        meant = [
+            e.component.name for e in self.entries(kind) if name in e.component.traits.known_as
+        ]
+        advice = f"Did you mean {meant[0]!r}?" if meant else suggest(name, names)
         causes = "".join(
             f" It may belong to the plugin {package}, which failed to load: {cause}"
             for package, cause in self.broken.items()
         )
-        raise SpecError(f"there is no {kind} {name!r}. {suggest(name, names)}{causes}")
+        raise SpecError(f"there is no {kind} {name!r}. {advice}{causes}")
 
     def shortest_name(self, entry: Entry) -> str:
         is_unique = len(self.matching(entry.component.name, entry.component.kind)) == 1

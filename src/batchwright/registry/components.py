@@ -69,6 +69,7 @@ class _Options(TypedDict, total=False):
     by_role: bool
     lazy_images: bool
     takes_uneven: bool
+    known_as: Sequence[str]
     refine: Refine
 
 

@@ -15,8 +15,13 @@ from batchwright.plugins.vision import call_with_masks
 _VIEWED_AS = {"1": "L", "P": "RGB"}  # Their stored values are not levels.
 
 
-def _traits(arguments: Mapping[str, Any]) -> dict[str, bool]:
-    return {"moves_pixels": arguments["masks"] != []}
+def _traits(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    is_albumentations = _is_from(arguments["function"], "albumentations")
+    return {
+        "moves_pixels": arguments["masks"] != [],
+        "hint": "End the Compose with ToTensorV2, which puts the channels first."
+        * is_albumentations,
+    }
 
 
 @bw.transform(name="callable", refine=_traits)

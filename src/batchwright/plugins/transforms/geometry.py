@@ -14,7 +14,15 @@ Move = Callable[[bw.Images, int | None], bw.Images]
 """Changes an image, or a mask that comes with the value that pads it."""
 
 
-@bw.transform(pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, needs="pixels")
+@bw.transform(
+    pure=True,
+    version=1,
+    reads=(),
+    whole_batch=True,
+    releases_gil=True,
+    needs="pixels",
+    known_as=("resize", "Resize"),
+)
 def scale(
     batch: bw.Batch,
     *,

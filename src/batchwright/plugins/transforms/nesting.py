@@ -30,7 +30,14 @@ def random_apply(
     return _keeping_channels(batch, _route(batch, rng, rng.random() >= p, [transforms, otherwise]))
 
 
-@bw.transform(nests=True, chooses=True, whole_batch=True, releases_gil=True, cheap=True)
+@bw.transform(
+    nests=True,
+    chooses=True,
+    whole_batch=True,
+    releases_gil=True,
+    cheap=True,
+    known_as=("random_choice", "RandomChoice"),
+)
 def one_of(
     batch: bw.Batch,
     *,

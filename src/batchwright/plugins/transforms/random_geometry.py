@@ -102,7 +102,12 @@ def _random_box(
     return top, left, height, width
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="pixels")
+@bw.transform(
+    whole_batch=True,
+    releases_gil=True,
+    needs="pixels",
+    known_as=("flip", "horizontal_flip", "random_horizontal_flip", "RandomHorizontalFlip"),
+)
 def random_flip(
     batch: bw.Batch,
     *,
