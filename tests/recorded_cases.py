@@ -299,7 +299,7 @@ def _columns(batch):
 
 
 def _rows_of(pipeline):
-    index = pipeline.index if hasattr(pipeline, "index") else pipeline.feed.plan.index
+    index = pipeline.index if hasattr(pipeline, "index") else pipeline.feed.scheduler._index
     return index.all_rows().tolist()
 
 
