@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import python
 
 import batchwright as bw
 from batchwright import compiled
@@ -121,43 +120,6 @@ def test_the_source_cannot_be_written_and_that_shows_though_no_image_is_chosen()
 
     with pytest.raises(Exception, match="readonly"):
         vandal(IMAGES, where=np.zeros(3, bool))
-
-
-SCRIPT = """
-import resource, signal, sys
-import numpy as np
-import batchwright as bw
-from batchwright import compiled
-
-LEVEL = int(sys.argv[1])
-def level():
-    return LEVEL
-
-@compiled.loop
-def paint(source, target):
-    target[0, 0, 0] = level()
-
-assert "numba" not in sys.modules
-if sys.argv[2] == "full":
-    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
-result = paint(bw.Images.of(np.zeros((1, 1, 1, 1), np.uint8)))
-import ctypes
-print(ctypes.c_uint8.from_address(int(result.addresses[0])).value, len(paint._mapper(False).stats.cache_hits))
-"""
-
-
-def test_machine_code_is_kept_but_never_stale_and_a_bad_disk_is_no_error(tmp_path, monkeypatch):
-    def run(level, disk="free"):
-        return python("-c", SCRIPT, str(level), disk).stdout.split()
-
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    assert run(1) == ["1", "0"]
-    assert run(2, "full") == ["2", "0"]
-    assert run(1) == ["1", "1"]
-    [code] = tmp_path.rglob("*.nbc")
-    code.write_bytes(code.read_bytes()[:100])
-    assert run(1) == ["1", "0"]
 
 
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="needs lazy annotations and constant slices")

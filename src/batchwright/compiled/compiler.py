@@ -1,22 +1,14 @@
 """Compile a loop over one image, and the functions that it calls, into a loop over a batch."""
 
-import dis
-import hashlib
-import re
-from collections.abc import Callable, Iterator
-from enum import EnumType
-from importlib import resources
-from types import CellType, CodeType, FunctionType, ModuleType
+from collections.abc import Callable
+from types import CellType, FunctionType
 from typing import Any
 
 import numba
-import numpy as np
 from numba.extending import intrinsic, overload
 
 from batchwright.kernels import kernel
-
-_is_known_to_numba = re.compile(r"(numpy|numba|math|random|batchwright\.compiled\.vectors)\b").match
-_VECTORS = resources.files("batchwright.compiled").joinpath("vectors.py").read_bytes()
+from batchwright.kernels.digest import digest_of, globals_read_by, is_plain_function
 
 _dispatchers: dict[bytes, Any] = {}  # By digest: a function that many loops call compiles once.
 _one_image: Any = None  # Each copy of `_map` has its own.
@@ -24,12 +16,10 @@ _one_image: Any = None  # Each copy of `_map` has its own.
 
 def compile_mapper(function: Any, is_checked: bool) -> Callable[..., None]:
     """Give a copy of `_map` that calls `function`."""
-    compiled, digest = _compiled(function, is_checked)
-    mapper = FunctionType(_map.__code__, {**globals(), "_one_image": compiled})
-    # Numba's cache watches one source file, and no constants. This name follows them all.
-    name = hashlib.blake2b(digest + _VECTORS, digest_size=10).hexdigest()
-    mapper.__qualname__ = f"{function.__name__}_{name}"
-    vars(mapper)["loop_module"] = function.__module__  # A plugin's may need more of Numba loaded.
+    compiled = _compiled(function, is_checked)
+    mapper = FunctionType(_map.__code__, {**globals(), "_one_image": compiled}, function.__name__)
+    # Its symbols are named after this, and those of two loops must not meet in one process.
+    mapper.__qualname__ = f"{function.__name__}_{digest_of(compiled).hex()[:20]}"
     return kernel(mapper)
 
 
@@ -46,65 +36,27 @@ def _map(addresses: Any, shapes: Any, targets: Any, target_shapes: Any, paramete
         _one_image(_read_only(source), target, *_row_of(parameters, row))
 
 
-def _compiled(function: Any, is_checked: bool, callers: tuple[Any, ...] = ()) -> tuple[Any, bytes]:
-    """The function for Numba, and a digest of its code and of all that the code reads."""
+def _compiled(function: Any, is_checked: bool, callers: tuple[Any, ...] = ()) -> Any:
+    """The function for Numba, with the plain functions that it calls made the same."""
     if function in callers:
         raise TypeError(f"{function.__name__} calls itself, which a compiled loop may not do")
-    code = function.__code__
-    attributes = sorted(set(_names(code, "LOAD_ATTR", "LOAD_METHOD")))
-    digest = hashlib.blake2b(_instructions(code) + bytes([is_checked]))
 
     def converted(value: Any) -> Any:
-        if isinstance(value, FunctionType) and not _is_known_to_numba(str(value.__module__)):
-            value, part = _compiled(value, is_checked, (*callers, function))
-        else:
-            part = _constant(value, attributes)
-        digest.update(part)
-        return value
+        is_plain = is_plain_function(value)
+        return _compiled(value, is_checked, (*callers, function)) if is_plain else value
 
-    scope, names = function.__globals__, dict.fromkeys(_names(code, "LOAD_GLOBAL"))
-    used = {name: converted(scope[name]) for name in names if name in scope}
+    used = {name: converted(value) for name, value in globals_read_by(function).items()}
     cells = tuple(CellType(converted(cell.cell_contents)) for cell in function.__closure__ or ())
-    copy = FunctionType(code, scope | used, None, converted(function.__defaults__), cells)
-    if digest.digest() not in _dispatchers:
-        _dispatchers[digest.digest()] = numba.njit(
-            copy,
-            boundscheck=is_checked,
-            error_model="numpy",
-            forceinline=True,
-            no_cpython_wrapper=True,
-            no_cfunc_wrapper=True,
-        )
-    return _dispatchers[digest.digest()], digest.digest()
-
-
-def _names(code: CodeType, *kinds: str) -> Iterator[str]:
-    yield from (it.argval for it in dis.get_instructions(code) if it.opname in kinds)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant, *kinds)
-
-
-def _instructions(code: CodeType) -> bytes:
-    constants = [_instructions(it) if isinstance(it, CodeType) else it for it in code.co_consts]
-    return repr((code.co_name, code.co_code, code.co_names, code.co_argcount, constants)).encode()
-
-
-def _constant(value: Any, names: list[str], within: tuple[Any, ...] = ()) -> bytes:
-    """What Numba would freeze into the machine code."""
-    if isinstance(value, np.ndarray):
-        return f"{value.dtype} {value.shape}".encode() + value.tobytes()
-    if isinstance(value, tuple):
-        return repr([_constant(part, names, within) for part in value]).encode()
-    if isinstance(value, ModuleType) and value not in within:
-        if _is_known_to_numba(value.__name__):
-            return value.__name__.encode()
-        return _constant(tuple(map(vars(value).get, names)), names, (*within, value))
-    if isinstance(value, EnumType):
-        return repr(list(value)).encode()
-    if hasattr(value, "py_func"):  # The author's own `numba.njit`.
-        return _compiled(value.py_func, False)[1]
-    return str(getattr(value, "__qualname__", None) or repr(value)).encode()
+    scope = function.__globals__ | used
+    compiled = numba.njit(
+        FunctionType(function.__code__, scope, None, function.__defaults__, cells),
+        boundscheck=is_checked,
+        error_model="numpy",
+        forceinline=True,
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+    )
+    return _dispatchers.setdefault(digest_of(compiled), compiled)
 
 
 @intrinsic  # type: ignore[untyped-decorator]

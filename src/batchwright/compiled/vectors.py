@@ -188,6 +188,7 @@ def _function(typer: Callable[..., Any]) -> Callable[[Callable[..., Any]], Calla
 
         in_python.__name__ = in_python.__qualname__ = emit.__name__
         in_python.__doc__ = emit.__doc__
+        vars(in_python)["_defn"] = emit  # As on Numba's intrinsics: its body is not to be compiled.
         _define(in_python, typer, emit, types.VarArg(types.Any))
         return in_python
 
