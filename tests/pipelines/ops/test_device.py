@@ -1,14 +1,25 @@
+import threading
 from collections import OrderedDict, UserDict, defaultdict, deque, namedtuple
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from types import MappingProxyType, SimpleNamespace
 from unittest import mock
 
 import pytest
 import torch
-from support import AUGMENT, assert_same, episode_spec, epochs, folder_spec, noise, refused
+from support import (
+    AUGMENT,
+    assert_same,
+    episode_spec,
+    epochs,
+    folder_spec,
+    noise,
+    numbers_spec,
+    refused,
+)
 from torch.nn.utils.rnn import pack_sequence
 
+import batchwright as bw
 from batchwright import Images, registry
 from batchwright.pipelines.ops import device
 from batchwright.pipelines.ops.containers import map_leaves
@@ -86,13 +97,72 @@ def test_the_side_stream_waits_if_the_samples_may_be_on_the_device(photos, holds
     with (
         mock.patch.object(device, "_side_stream") as side,
         mock.patch.multiple(
-            torch.cuda, stream=nullcontext, Event=mock.Mock(), current_stream=lambda _: "current"
+            torch.cuda,
+            device=nullcontext,
+            stream=nullcontext,
+            Event=mock.Mock(),
+            current_stream=lambda _: "current",
         ),
         mock.patch.object(Destination, "of", return_value=destination),
         mock.patch.object(destination, "hand_over"),
     ):
         pipeline.batch(0)
     assert side().wait_stream.mock_calls == [mock.call("current")] * holds_tensors
+
+
+class Gpus(threading.local):
+    """Stands in for torch.cuda: each thread has a current device, which is 0 at first."""
+
+    current = 0
+
+    def __init__(self, used):
+        self.used = used
+
+    @contextmanager
+    def device(self, index):
+        earlier, self.current = self.current, index
+        yield
+        self.current = earlier
+
+    def use(self, *_, **__):
+        self.used.add((self.current, threading.current_thread().name))
+        return mock.MagicMock()
+
+
+class Parcel:
+    def __init__(self, gpus):
+        self.gpus = gpus
+
+    def to(self, _=None):
+        return self.gpus.use()
+
+    pin_memory = to
+
+
+@pytest.mark.parametrize("loader", [{"device": "cuda"}, {"device": "cuda:3"}, {"pin_memory": True}])
+def test_threads_use_no_gpu_but_the_trainers(loader):
+    gpus = Gpus(used := set())
+
+    @bw.collate(pure=True, releases_gil=True)
+    def parcel(samples):
+        return Parcel(gpus)
+
+    cuda = {
+        "device": gpus.device,
+        "stream": gpus.use,
+        "Event": gpus.use,
+        "current_stream": gpus.use,
+    }
+    cuda |= {"is_available": lambda: True, "device_count": lambda: 4}
+    with (
+        mock.patch.multiple(torch.cuda, current_device=lambda: gpus.current, **cuda),
+        mock.patch.object(device, "_side_stream", gpus.use),
+        gpus.device(3),
+    ):
+        spec = numbers_spec(8, batch_size=2, collate=parcel, loader=loader | {"workers": 2})
+        assert len(list(registry.build(spec))) == 4
+    assert {gpu for gpu, _ in used} == {3}
+    assert (3, "batchwright") in used
 
 
 def test_the_trainers_stream_is_recorded_on_every_tensor():

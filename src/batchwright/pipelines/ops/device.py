@@ -21,7 +21,7 @@ class Destination:
             device = torch.device("cuda", torch.cuda.current_device())
         self.device = device
         self._is_cuda = device is not None and device.type == "cuda"
-        self._pinning_gpu = torch.cuda.current_device() if device is None else None
+        self._gpu = torch.cuda.current_device() if device is None else device.index
         self._levels: dict[Any, torch.Tensor] = {}
 
     @classmethod
@@ -33,17 +33,23 @@ class Destination:
     @contextmanager
     def _copying(self, may_read_device: bool) -> Iterator[None]:
         """Work on a stream beside the trainer's, and leave only when that work is done."""
-        if not self._is_cuda:
+        if self.device is not None and not self._is_cuda:
             yield
             return
-        side = _side_stream(self.device)
-        if may_read_device:  # Such tensors may still be in the making on the current stream.
-            side.wait_stream(torch.cuda.current_stream(self.device))
-        with torch.cuda.stream(side):
-            yield
-            done = torch.cuda.Event(blocking=True)
-            done.record()
-        done.synchronize()
+        # A new thread's current device is 0. Pinning there, or going back to its stream, would
+        # open a context on that GPU for every rank.
+        with torch.cuda.device(self._gpu):
+            if self.device is None:
+                yield
+                return
+            side = _side_stream(self.device)
+            if may_read_device:  # Such tensors may still be in the making on the current stream.
+                side.wait_stream(torch.cuda.current_stream(self.device))
+            with torch.cuda.stream(side):
+                yield
+                done = torch.cuda.Event(blocking=True)
+                done.record()
+            done.synchronize()
 
     def convert(self, images: Images) -> torch.Tensor:
         """The bits of `images.array()`: a table lookup cannot round differently."""
@@ -71,10 +77,8 @@ class Destination:
             yield batch
 
     def _send(self, batch: Any) -> Any:
-        if self.device is not None:
-            return map_leaves(_call("to", self.device), batch)
-        with torch.cuda.device(self._pinning_gpu):
-            return map_leaves(_call("pin_memory"), batch)
+        move = _call("pin_memory") if self.device is None else _call("to", self.device)
+        return map_leaves(move, batch)
 
     def hand_over(self, batch: Any) -> Any:
         """Keep the allocator from reusing a batch while the trainer's stream still reads it."""
