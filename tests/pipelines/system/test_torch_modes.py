@@ -6,6 +6,7 @@ import pytest
 import torch
 from support import numbers_spec
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import batchwright as bw
 from batchwright import registry
@@ -60,6 +61,12 @@ class Doubling(TorchFunctionMode):
         return 2 * result if function is torch.ones else result
 
 
+class DoublingProducts(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        return 2 * result if function is torch.ops.aten.mm.default else result
+
+
 MODES = {
     "autocast": lambda: torch.autocast("cpu"),
     "inference": torch.inference_mode,
@@ -67,6 +74,7 @@ MODES = {
     "device": lambda: torch.device("meta"),
     "dtype": doubles,
     "function": Doubling,
+    "dispatch": DoublingProducts,
 }
 WAYS = {
     "inline": ({"workers": 0}, list),

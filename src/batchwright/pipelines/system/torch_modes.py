@@ -7,7 +7,9 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import get_default_dtype, is_autocast_enabled, is_grad_enabled, is_inference_mode_enabled
+from torch._C import _len_torch_dispatch_stack
 from torch.overrides import handle_torch_function, has_torch_function_unary
+from torch.utils._python_dispatch import _disable_current_modes
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -26,6 +28,7 @@ def without_torch_modes(function: Callable[Arguments, Result]) -> Callable[Argum
             and not (is_inference_mode_enabled() or is_autocast_enabled())
             and not is_autocast_enabled("cpu")
             and get_default_dtype() is torch.float32
+            and not _len_torch_dispatch_stack()
         ):
             return function(*args, **kwargs)
         return _under_defaults(function, args, kwargs)
@@ -48,7 +51,8 @@ def _under_defaults(function: Callable[..., Any], args: Any, kwargs: Any) -> Any
             torch.set_autocast_enabled(device, False)
         if swaps:
             torch.set_default_dtype(torch.float32)
-        with torch.inference_mode(False):  # This also switches gradients on.
+        # Leaving inference mode also switches gradients on.
+        with torch.inference_mode(False), _disable_current_modes():
             return function(*args, **kwargs)
     finally:
         for device in casting:
