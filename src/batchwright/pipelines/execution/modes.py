@@ -28,7 +28,7 @@ _WARM_EPISODE_JOBS = 4
 _CALLERS_THREAD: tuple[Mode, str] = ("inline", "another loader decides how it runs")
 
 
-class Choice(NamedTuple):
+class ExecutionChoice(NamedTuple):
     mode: Mode
     reason: str
     steps_per_job: int
@@ -63,7 +63,7 @@ class JobQueue:
             yield self._schedule.job(taken)
             self.choice = self._choose()
 
-    def _choose(self) -> Choice:
+    def _choose(self) -> ExecutionChoice:
         costs, cached = self._plan.costs, self._plan.cached
         misses = 0.0
         if cached and self._witnesses is not None:
@@ -82,7 +82,7 @@ class JobQueue:
             steps = min(steps, len(self._schedule) // (2 * worker_count(self._plan.loader)))
         if self._plan.loader.timeout or (mode == "inline" and costs.python_seconds):
             steps = 1
-        return Choice(mode, reason, max(steps, 1))
+        return ExecutionChoice(mode, reason, max(steps, 1))
 
     def _mode(self, misses: float) -> tuple[Mode, str]:
         costs, loader, cached = self._plan.costs, self._plan.loader, self._plan.cached
