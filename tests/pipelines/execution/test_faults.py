@@ -312,6 +312,7 @@ def with_small_mount(folder, size, script):
     return python("-c", launcher)
 
 
+@pytest.mark.slow
 def test_a_small_or_full_dev_shm(photos):
     script = f"""
 from support import folder_spec
@@ -327,6 +328,7 @@ print(len(list(registry.build(spec))))
     assert with_small_mount("/dev/shm", "256k", script).stdout.splitlines() == ["5 5", "5"]
 
 
+@pytest.mark.slow
 def test_a_full_cache_disk(photos, tmp_path):
     script = f"""
 from support import assert_same, epochs, folder_spec

@@ -46,7 +46,7 @@ def describe_worker(_):
     return {"seen": info and f"{info.id < info.num_workers} {info.num_workers} {len(info.dataset)}"}
 
 
-@pytest.mark.parametrize("method", ["fork", "forkserver"])
+@pytest.mark.parametrize("method", ["fork", pytest.param("forkserver", marks=pytest.mark.slow)])
 def test_get_worker_info_answers(method):
     with over(Rows(4, describe_worker), {"workers": 1, "multiprocessing_context": method}) as rows:
         assert [batch["seen"] for batch in rows] == [["True 1 4"]] * 4
@@ -68,7 +68,7 @@ def test_a_free_worker_takes_the_jobs_behind_a_slow_one(tmp_path):
 
 
 def test_a_pass_that_was_left_does_not_show_in_the_next(children):
-    spec = numbers_spec(64, batch_size=2, sampler="random", transforms=["roll_dice"])
+    spec = numbers_spec(64, batch_size=2, sampler="random", transforms=[])
     expected = registry.build(spec | {"loader": {"workers": 0}})
     expected.set_epoch(1)
     with registry.build(spec | {"loader": FORK}) as pipeline:
@@ -83,6 +83,23 @@ def test_a_dataset_that_changes_between_epochs_changes_in_the_workers():
     with over(Rows(4, lambda _: dict(settings))) as pipeline:
         for settings["epoch"] in range(3):
             assert [int(batch["epoch"]) for batch in pipeline] == [settings["epoch"]] * 4
+
+
+SCHEDULE = {"strength": 0}
+
+
+@bw.transform
+def add_strength(sample, *, rng):
+    return {**sample, **SCHEDULE}
+
+
+def test_a_global_variable_that_changes_between_epochs_changes_in_the_workers():
+    registry.register(add_strength)
+    with registry.build(numbers_spec(4, transforms=["add_strength"], loader=FORK)) as pipeline:
+        for SCHEDULE["strength"] in range(2):
+            assert {int(it) for batch in pipeline for it in batch["strength"]} == {
+                *SCHEDULE.values()
+            }
 
 
 @bw.transform
@@ -104,7 +121,7 @@ def test_a_stages_argument_that_changes_between_epochs_changes_in_the_workers():
 
 
 def test_alternating_pipelines_keep_their_workers_and_a_sweep_does_not(children, photos):
-    stages = ["load_images", {"type": "torchvision", "name": "RandomCrop", "size": 4}]
+    stages = ["load_images", {"type": "scale", "size": [4, 4]}]
     spec = folder_spec(photos, stages, loader=FORK | {"workers": 1})
     pipelines = [registry.build(spec) for _ in range(8)]
     seen = []
@@ -143,6 +160,7 @@ def test_a_worker_lets_go_of_other_pipelines_files(children, photos):
             assert not files & shared_files(worker)
 
 
+@pytest.mark.slow
 def test_a_forked_child_leaves_its_parents_pass_alone():
     script = f"""
 import os, sys

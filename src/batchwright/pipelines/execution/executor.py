@@ -11,7 +11,7 @@ from typing import Any
 
 from batchwright.errors import SpecError
 from batchwright.pipelines.execution.modes import JobQueue
-from batchwright.pipelines.execution.pool import Pool, open_plans
+from batchwright.pipelines.execution.pool import Pool, open_plans, start_method
 from batchwright.pipelines.ops.device import Destination
 from batchwright.pipelines.ops.outputs import Failed, Output, Skipped
 from batchwright.pipelines.ops.stages import Apply
@@ -122,10 +122,15 @@ def _flattened(results: Generator[list[Output], None, None]) -> Generator[Output
 
 def _digest_of_stages(plan: Plan) -> bytes | None:
     """Tells whether workers' copies are out of date. None if that cannot be known."""
-    if plan.index.table is not None:  # A dataset object may change in ways that nothing shows.
-        stages = [op.stage for op in innermost(plan.ops) if isinstance(op, Apply)]
-        digest = hashlib.blake2b()
-        with suppress(Exception):
-            pickle.dump([*stages, plan.collate.stage], SimpleNamespace(write=digest.update), 5)
-            return digest.digest()
+    if plan.index.table is None:  # A dataset object may change in ways that nothing shows.
+        return None
+    stages = [op.stage for op in innermost(plan.ops) if isinstance(op, Apply)]
+    stages.append(plan.collate.stage)
+    # So may the global variables that a stage reads. Only a fork would inherit their new values.
+    if start_method(plan.loader) == "fork" and not all(stage.traits.pure for stage in stages):
+        return None
+    digest = hashlib.blake2b()
+    with suppress(Exception):
+        pickle.dump(stages, SimpleNamespace(write=digest.update), 5)
+        return digest.digest()
     return None

@@ -21,6 +21,7 @@ from batchwright.pipelines.system.forking import signals_deferred, stop, worker_
 from batchwright.pipelines.system.lifetime import ending_of
 from batchwright.pipelines.system.shared_pickle import SharedPickle
 from batchwright.pipelines.system.threads import timed_out
+from batchwright.registry.spec import LoaderSpec
 
 _POLL_SECONDS = 0.1
 _START_SECONDS = 20  # Beyond `loader.timeout`, for a spawned worker to import and unpickle.
@@ -71,8 +72,7 @@ class Pool:
             self._shared.release()
 
     def _start(self) -> None:
-        method = self._plan.loader.multiprocessing_context
-        context = worker_context(method or ("fork" if sys.platform == "linux" else None))
+        context = worker_context(start_method(self._plan.loader))
         for worker in range(self._ours.workers):
             arguments = (self._shared, self._theirs, worker, _drop_inherited)
             # No daemon, because any fork of this process would terminate those as it exits.
@@ -111,6 +111,10 @@ class Pool:
                     "ran out, lower `loader.workers` or `cache.max_size`; `loader: {workers: 0}` "
                     "runs inline."
                 )
+
+
+def start_method(loader: LoaderSpec) -> str | None:
+    return loader.multiprocessing_context or ("fork" if sys.platform == "linux" else None)
 
 
 def _cannot_start(error: OSError) -> DataError:
