@@ -61,9 +61,8 @@ def trainer(folder=None, **options):
     return lightning.Trainer(
         accelerator="cpu",
         devices=WORLD,
-        callbacks=saving if folder else [],
         enable_checkpointing=bool(folder),
-        **{"max_epochs": 3, **quiet, **options},
+        **{"max_epochs": 3, "callbacks": saving if folder else [], **quiet, **options},
     )
 
 
@@ -128,9 +127,25 @@ def under_its_other_name(folder):
 
 
 def overfit_batches(folder):
-    for data in (Data(with_workers), training().dataloader()):
-        trainer(overfit_batches=2).fit(model := Recorder(), data)
+    for data in (Data(with_workers), training().dataloader(), training()):
+        trainer(folder, overfit_batches=2).fit(model := Recorder(), data)
         assert model.seen == plain_loop(1)[:2] * 3
+    checkpoints = {"step=3": 3, "step=4": 4, "epoch=0": 2}
+    assert_resumes(folder, training, model.seen, checkpoints, overfit_batches=2)
+    shuffled = evaluation(sampler="random")
+    trainer(overfit_batches=2, num_sanity_val_steps=0).fit(model, training(), shuffled)
+    assert model.evaluated == model.evaluated[: 8 * WORLD] * 3 != []
+
+
+class OwnEpochs(lightning.Callback):
+    def on_train_epoch_start(self, trainer, pl_module):
+        trainer.train_dataloader.set_epoch(2 - trainer.current_epoch)
+
+
+def a_users_callback_sets_the_epoch(folder):
+    trainer(callbacks=[OwnEpochs()]).fit(model := Recorder(), training())
+    whole = plain_loop(3)
+    assert model.seen == whole[8:] + whole[4:8] + whole[:4]
 
 
 def short_and_long(folder):

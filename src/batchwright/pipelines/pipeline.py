@@ -15,8 +15,8 @@ from torch.utils.data import DataLoader, IterDataPipe
 from batchwright import registry
 from batchwright.errors import SpecError
 from batchwright.pipelines.adapters import dataloader, dataloader2, datapipe, node
-from batchwright.pipelines.adapters.lightning import TrainerEpochs
 from batchwright.pipelines.adapters.source import Counting
+from batchwright.pipelines.adapters.trainers.fabric import SamplerEpochs
 from batchwright.pipelines.cache.info import CacheInfo
 from batchwright.pipelines.execution.executor import Executor
 from batchwright.pipelines.execution.runtime import Runtime, checked_count
@@ -224,9 +224,9 @@ class Pipeline:
         self.runtime.set_epoch(epoch, step)
 
     @property
-    def sampler(self) -> TrainerEpochs:
-        """Where Lightning announces its own epochs."""
-        return TrainerEpochs(self)
+    def sampler(self) -> SamplerEpochs:
+        """Where trainers look for a `set_epoch` to call."""
+        return SamplerEpochs(self)
 
     def datapipe(self) -> IterDataPipe[Any]:
         """The plan as a graph that yields whole batches and shards itself across workers."""

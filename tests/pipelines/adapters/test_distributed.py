@@ -4,9 +4,12 @@ import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from support import REPOSITORY, epochs, free_ports, ids, numbers_spec, python, torchrun
 
 from batchwright import registry
+
+pytestmark = pytest.mark.slow
 
 JOBS = REPOSITORY / "tests/jobs"
 

@@ -5,6 +5,8 @@ import json
 import pytest
 from support import REPOSITORY, python, torchrun
 
+pytestmark = pytest.mark.slow
+
 SCENARIOS = [
     "lightning.whole_life",
     "lightning.whole_life_with_workers",
@@ -12,6 +14,7 @@ SCENARIOS = [
     "lightning.counted_in_steps",
     "lightning.under_its_other_name",
     "lightning.overfit_batches",
+    "lightning.a_users_callback_sets_the_epoch",
     "lightning.short_and_long",
     "lightning.peeks_and_short_epochs",
     "fabric.whole_life",

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 from itertools import islice
+from types import SimpleNamespace
 
 import pytest
 import torch.distributed.checkpoint as dcp
@@ -13,6 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from support import FIXTURES, assert_same, episode_spec, epochs, ids, numbers_spec, refused
 
 from batchwright import SpecError, registry
+from batchwright.pipelines.adapters.trainers import lightning
 
 SAMPLES, PER_STEP, STEPS = 21, 6, 4
 
@@ -34,19 +36,28 @@ class Run:
     def __init__(self, trainer, world=1, state=None, epoch=0):
         self.trainer, self.epoch, self.fabric_count = trainer, epoch, 0
         self.ranks, self.loop = [build(world, rank) for rank in range(world)], None
+        self.samplers = [pipeline.dataloader().sampler for pipeline in self.ranks]
         for pipeline in self.ranks if state else ():
             pipeline.load_state_dict(json.loads(state))
         if trainer == "lightning":
             self.loop = self.start()
-            self.announce(epoch)
+            lightning.start_training(self.as_lightning())
+            self.tell_samplers(epoch)
 
-    def announce(self, count):
-        for pipeline in self.ranks:
-            pipeline.sampler.set_epoch(count)
+    def as_lightning(self):
+        progress = SimpleNamespace(current=SimpleNamespace(processed=self.epoch))
+        loop = SimpleNamespace(epoch_progress=progress)
+        return SimpleNamespace(
+            train_dataloader=self.ranks, ckpt_path=None, overfit_batches=0, fit_loop=loop
+        )
+
+    def tell_samplers(self, count):
+        for sampler in self.samplers:
+            sampler.set_epoch(count)
 
     def start(self):
         if self.trainer == "fabric":
-            self.announce(self.fabric_count)
+            self.tell_samplers(self.fabric_count)
             self.fabric_count += 1
         return zip(*self.ranks, strict=True)
 
@@ -59,7 +70,8 @@ class Run:
     def leave_loop(self):
         self.loop, self.epoch = None, self.epoch + 1
         if self.trainer == "lightning":
-            self.announce(self.epoch)
+            self.tell_samplers(self.epoch)
+            lightning.start_epoch(self.as_lightning())
 
     def state(self):
         (state,) = {json.dumps(pipeline.state_dict()) for pipeline in self.ranks}
@@ -179,13 +191,31 @@ def test_a_trainer_brings_a_rank_that_peeked_back_into_step():
 def test_a_trainer_may_go_back_and_may_be_rolled_back():
     pipeline, expected = build(), [ids(epoch) for epoch in epochs(build(), 4)]
 
+    sampler = pipeline.dataloader().sampler
+
     def epoch(count):
-        pipeline.sampler.set_epoch(count)
+        sampler.set_epoch(count)
         return ids(pipeline)
 
     assert [epoch(count) for count in (3, 0, 0, 1)] == [expected[at] for at in (3, 0, 0, 1)]
     pipeline.load_state_dict(build().state_dict() | {"offset": PER_STEP})
     assert [epoch(2), epoch(3)] == [expected[0][PER_STEP:], expected[1]]
+
+
+@pytest.mark.parametrize("first", [0, 1, 3])
+def test_a_users_epoch_counts_for_more_than_fabrics_passes(first):
+    loader, expected = build().dataloader(), epochs(build(), 6)
+    for passes, epoch in enumerate(range(first, first + 3)):
+        loader.sampler.set_epoch(epoch)
+        loader.sampler.set_epoch(passes)
+        assert_same(list(loader), expected[epoch])
+
+
+def test_a_loop_that_leaves_each_epoch_early_resumes_by_its_count():
+    next(iter(first := build()))
+    loader = restored(first).dataloader()
+    loader.sampler.set_epoch(1)
+    assert_same(list(loader), epochs(build())[1])
 
 
 def test_steps_run_across_epochs_and_go_on_where_they_stopped():

@@ -7,10 +7,10 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from batchwright.errors import SpecError
-from batchwright.pipelines.adapters.accelerate import Prepared
 from batchwright.pipelines.adapters.datapipe import graph
-from batchwright.pipelines.adapters.lightning import TrainerEpochs
 from batchwright.pipelines.adapters.source import BatchSource
+from batchwright.pipelines.adapters.trainers.accelerate import Prepared
+from batchwright.pipelines.adapters.trainers.fabric import SamplerEpochs
 from batchwright.pipelines.execution.runtime import Runtime
 from batchwright.pipelines.ops.device import Destination
 from batchwright.pipelines.ops.outputs import Collated
@@ -69,7 +69,6 @@ class WholeBatches(IterableDataset[Any]):
         self._prepared = Prepared()
         self.is_led = False
         """Whether a `PipelineLoader` is starting a pass."""
-        self.has_loader = False
 
     def __len__(self) -> int:
         return self.pipeline.runtime.steps_per_epoch()
@@ -126,9 +125,8 @@ class PipelineLoader(DataLoader[Any]):
         super().__init__(dataset, **options)
         # Fabric's wrapper copies a loader's attributes, but not the methods of its class.
         self.state_dict, self.load_state_dict = dataset.state_dict, dataset.load_state_dict
-        self.set_epoch = TrainerEpochs(dataset.pipeline, repeats=dataset.has_loader).set_epoch
+        self.set_epoch = SamplerEpochs(dataset.pipeline).set_epoch
         vars(self.sampler)["set_epoch"] = self.set_epoch
-        dataset.has_loader = True
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         if not self.num_workers:

@@ -9,7 +9,7 @@ from torch.utils.data import IterDataPipe, get_worker_info
 from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
 
 from batchwright.errors import SpecError
-from batchwright.pipelines.adapters.accelerate import Prepared
+from batchwright.pipelines.adapters.trainers.accelerate import Prepared
 from batchwright.pipelines.adapters.wrapper import LastNode, extend_wrapper
 from batchwright.pipelines.execution.modes import JobQueue
 from batchwright.pipelines.execution.runtime import Runtime

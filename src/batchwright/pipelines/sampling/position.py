@@ -8,11 +8,9 @@ A pass is one iterator over the pipeline.
    another pass inside the training loop, loses nothing and is not repeated.
 3. `set_epoch` chooses the next pass's epoch. It keeps a restored place within that epoch.
 4. `restore` decides the next pass, whatever the iterators from before it go on to deliver.
-5. A trainer announces its own epochs, and may pass over a short pipeline many times in one. The
-   first pass is that epoch. Each further one is a repeat, drawn as an epoch that no count reaches.
-   So the count alone decides the batches, and Lightning restores nothing else at an epoch's end.
-6. A trainer that knows nothing of a restore, as Fabric, has its count taken to mean the restored
-   place.
+5. A trainer may pass over a short pipeline many times in one of its own epochs. The first pass is
+   that epoch. Each further one is a repeat, drawn as an epoch that no count reaches. So the
+   trainer's count alone decides the batches, and nothing else need be restored at an epoch's end.
 """
 
 from dataclasses import dataclass, replace
@@ -31,8 +29,8 @@ _CELLS = 10
 _EPOCHS_BETWEEN_REPEATS = 1 << 32
 
 
-class Announced(NamedTuple):
-    """One of a trainer's epochs."""
+class TrainerEpoch(NamedTuple):
+    """One of a trainer's epochs, which may hold several passes."""
 
     number: int
     """What the trainer calls it."""
@@ -48,15 +46,13 @@ class Position(NamedTuple):
     """How many of the epoch's units all ranks have been given."""
     epoch_after: int
     """The epoch of the pass after this one."""
-    announced: Announced | None = None
-    next_announced: int = 0
-    """The lowest epoch that the trainer's next announcement can mean."""
+    trainer_epoch: TrainerEpoch | None = None
 
 
 @dataclass(slots=True, eq=False)
 class Pass:
     epoch: int
-    announced: Announced | None
+    trainer_epoch: TrainerEpoch | None
     restores: int
     """How often the cursor had been restored when this began."""
     offset: int | None = 0
@@ -80,12 +76,9 @@ class Cursor(SharedCells):
         """The passes that may go on, with the one that delivered last at the end."""
         self._last: Pass | None = None
         self._restores = 0
-        self.placed_by: Literal["user", "trainer"] | None = None
+        self.placed_by: Literal["user", "trainer", "loader"] | None = None
         """Who has chosen the next pass's epoch, since the latest pass took its own."""
-        self._announced: Announced | None = None
-        self._next_announced = 0
-        self._unaware_counts: tuple[int, ...] = (0,)
-        """What a trainer that knows nothing of a restore may count next."""
+        self._trainer_epoch: TrainerEpoch | None = None
 
     @property
     def next_epoch(self) -> int:
@@ -118,18 +111,14 @@ class Cursor(SharedCells):
         """Say where a pass starts. Until it delivers a batch, this changes no position."""
         self._publish_start()
         self._cells[_RANK], self._cells[_WORLD_SIZE] = placement
-        if self.placed_by == "user":
-            self._unaware_counts = ()  # Lightning restores, makes its iterator, and then counts.
 
     def take(self, epoch: int) -> Pass:
         """Give an epoch to the pass that has its first batch ready."""
         self.claim()
-        if self._announced:
-            self._next_announced = max(self._next_announced, self._announced.epoch + 1)
         is_resumed = bool(self._cells[_NEXT_OFFSET])
         self._use_up(epoch)
         self.placed_by, self._cells[_UNCOUNTED] = None, 0
-        return Pass(epoch, self._announced, self._restores, batches=int(is_resumed))
+        return Pass(epoch, self._trainer_epoch, self._restores, batches=int(is_resumed))
 
     def deliver(self, current: Pass, offset: int | None) -> None:
         """Count a batch that has reached the user. `offset` is None at the end of the epoch."""
@@ -165,13 +154,13 @@ class Cursor(SharedCells):
                 "another loader delivered this epoch's batches, so the pipeline cannot count them. "
                 "Use pipeline.dataloader(), or save a StatefulDataLoader's own state."
             )
-        trainer = main.announced if main else self._announced, self._next_announced
+        within = main.trainer_epoch if main else self._trainer_epoch
         if main and main.offset is not None:
-            return Position(main.epoch, main.offset, cells[_NEXT_EPOCH], *trainer)
-        return Position(cells[_NEXT_EPOCH], cells[_NEXT_OFFSET], cells[_EPOCH_AFTER], *trainer)
+            return Position(main.epoch, main.offset, cells[_NEXT_EPOCH], within)
+        return Position(cells[_NEXT_EPOCH], cells[_NEXT_OFFSET], cells[_EPOCH_AFTER], within)
 
     def restore(self, position: Position) -> None:
-        self._announced, self._next_announced = position[3:]
+        self._trainer_epoch = position.trainer_epoch
         self._restores += 1
         self._place(*position[:3])
 
@@ -179,37 +168,30 @@ class Cursor(SharedCells):
         cells = self._cells
         is_next = epoch == cells[_NEXT_EPOCH]
         if not (is_next and cells[_NEXT_OFFSET]):
-            self._announced, self._next_announced = None, 0
+            self._trainer_epoch = None
         if is_next:
             self._place(epoch, cells[_NEXT_OFFSET], cells[_EPOCH_AFTER])
         else:
             self._place(epoch, 0, epoch + 1)
 
-    def announce(self, count: int) -> None:
-        """Take note of a trainer's own count of epochs."""
-        self.claim()
-        last, offset = self._announced, self._cells[_NEXT_OFFSET]
-        if self.placed_by == "user":
-            is_unaware = count in self._unaware_counts
-        else:  # Fabric announces after its user has.
-            is_unaware = bool(self.placed_by and last and count < last.number)
-        if last and is_unaware:
-            stays = offset or self.next_epoch <= last.epoch
-            epoch = last.epoch if stays else self._go_on(last)
-        elif last and count == last.number and self.placed_by:
-            epoch = last.epoch
-        elif last and count == last.number + 1:
-            epoch = self._go_on(last)
-        else:
-            self.set_epoch(epoch := self.next_epoch if is_unaware else count)
-            self._next_announced = self._cells[_EPOCH_AFTER] if self._cells[_NEXT_OFFSET] else 0
-        self.placed_by, self._announced = "trainer", Announced(count, epoch)
-        self._unaware_counts = (0, count + 1)
+    def follow_loader(self, epoch: int) -> None:
+        """As `set_epoch`, but open passes keep their places: a peek brings this call too."""
+        if epoch != self.next_epoch:
+            self.set_epoch(epoch)
+            self.placed_by = None
+        elif not self._cells[_NEXT_OFFSET]:
+            self._trainer_epoch = None
+        self.placed_by = self.placed_by or "loader"
 
-    def _go_on(self, last: Announced) -> int:
-        epoch = max(self._next_announced, last.epoch + 1)
-        self._aim(epoch, 0, epoch + 1)
-        return epoch
+    def enter(self, wanted: TrainerEpoch) -> None:
+        """Go to the start of a trainer's epoch, unless a place within it has just been restored."""
+        last = self._trainer_epoch
+        if not (self.placed_by and last and last.number == wanted.number):
+            if last:
+                self._place(wanted.epoch, 0, wanted.epoch + 1)
+            self.set_epoch(wanted.epoch)  # A state that names no trainer's epoch keeps its offset.
+            self._trainer_epoch = wanted
+        self.placed_by = "trainer"
 
     def _main(self) -> Pass | None:
         underway = [current for current in self._open if current.is_underway]
@@ -231,9 +213,9 @@ class Cursor(SharedCells):
         self._open, self._last, self.placed_by = [], None, "user"
 
     def _publish_start(self) -> None:
-        cells, announced = self._cells, self._announced
+        cells, within = self._cells, self._trainer_epoch
         cells[_PASS_EPOCH], cells[_PASS_OFFSET] = cells[_NEXT_EPOCH], cells[_NEXT_OFFSET]
-        cells[_PASS_REPEAT] = max(cells[_NEXT_EPOCH] - announced.epoch, 0) if announced else 0
+        cells[_PASS_REPEAT] = max(cells[_NEXT_EPOCH] - within.epoch, 0) if within else 0
 
     def private_copy(self) -> "Cursor":
         copy = Cursor()

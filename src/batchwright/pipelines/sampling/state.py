@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from batchwright.errors import SpecError
-from batchwright.pipelines.sampling.position import Announced, Position
+from batchwright.pipelines.sampling.position import Position, TrainerEpoch
 
 VERSION = 2
 
@@ -29,11 +29,9 @@ _ROWS_MOVED = (
 
 
 def save(position: Position, identity: Mapping[str, Any]) -> dict[str, Any]:
-    epoch, offset, epoch_after, announced, next_announced = position
+    epoch, offset, epoch_after, within = position
     state = {"version": VERSION, "epoch": epoch, "offset": offset, **identity}
-    trainer = (
-        [announced.number, announced.epoch - epoch, next_announced - epoch] if announced else []
-    )
+    trainer = [within.number, within.epoch - epoch, within.epoch + 1 - epoch] if within else []
     rest = [epoch_after - epoch, *trainer]
     state["order"] = [state["order"], state.pop("fixed"), *rest]
     return state
@@ -53,9 +51,8 @@ def restore(state: Any, identity: Mapping[str, Any]) -> Position:
     match state.get("epoch"), state.get("offset"), state.get("order"):
         case int(epoch), int(offset), [order, fixed, int(after)]:
             position = Position(epoch, offset, epoch + after)
-        case int(epoch), int(offset), [order, fixed, int(after), int(count), int(first), int(then)]:
-            announced = Announced(count, epoch + first)
-            position = Position(epoch, offset, epoch + after, announced, epoch + then)
+        case int(epoch), int(offset), [order, fixed, int(after), int(count), int(first), int()]:
+            position = Position(epoch, offset, epoch + after, TrainerEpoch(count, epoch + first))
     if position is None or not all(0 <= number < 2**62 for number in position[:3]):
         raise SpecError(
             "the state is damaged: its `epoch`, `offset` or `order` is not as a pipeline saves it. "
