@@ -46,6 +46,8 @@ def whole_life(folder):
 
 def prepared_loaders(folder):
     if WORLD == 1:
+        loader = Accelerator(cpu=True).prepare(evaluation().dataloader())
+        assert (len(loader), len(loader.dataset), len(list(loader))) == (7, 25, 7)
         for number, (adapt, is_stateful) in enumerate(product(LOADERS, [False, True])):
             assert_resumes(folder / str(number), adapt, is_stateful)
         return

@@ -26,4 +26,5 @@ def whole_life(folder):
     for done, workers in [(2, 0), (4, 0), (6, 1), (8, 0)]:
         assert train(done, workers) == plain_loop(3)[done:], done
     loader = fabric.setup_dataloaders(evaluation().dataloader())
+    assert (len(loader), len(loader.dataset)) == (len(evaluation()), 25)
     assert torch.cat([gather(batch["id"]) for batch in loader]).tolist() == list(range(25))

@@ -56,6 +56,8 @@ def whole_life(folder):
     run = trainer(folder, eval_strategy="epoch")
     run.train()
     assert run.model.seen == plain_loop(3)
+    loader = run.get_train_dataloader()
+    assert (len(loader), len(loader.dataset)) == (4, 12 * WORLD - 1)
     metrics = run.evaluate()
     assert (metrics["eval_valid_count"], metrics["eval_valid_loss"]) == (25, pytest.approx(12))
     assert metrics["eval_valid_each"] == 25

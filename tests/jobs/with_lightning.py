@@ -86,10 +86,12 @@ def whole_life(folder, adapt=lambda pipeline: pipeline):
         assert torch.cat(run.predict(model, data)).tolist() == list(range(25))
     checkpoints = {"step=6": 6, "step=8": 8, "epoch=1": 8}
     assert_resumes(folder, lambda: Data(adapt), model.seen, checkpoints)
+    return run
 
 
 def whole_life_with_workers(folder):
-    whole_life(folder, with_workers)
+    run = whole_life(folder, with_workers)
+    assert (run.num_training_batches, len(run.train_dataloader.dataset)) == (STEPS, 12 * WORLD - 1)
 
 
 class Counting(Recorder):

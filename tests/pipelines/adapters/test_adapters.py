@@ -73,6 +73,15 @@ def test_datapipe_in_a_users_dataloader(spec, workers):
     )
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_loaders_length_is_in_steps_and_its_datasets_in_samples(workers):
+    pipeline = registry.build(numbers_spec(21, batch_size=4), rank=0, world_size=2)
+    loader = pipeline.dataloader(num_workers=workers)
+    assert (len(loader), len(loader.dataset)) == (3, 21)
+    for kind in (DataLoader, StatefulDataLoader):
+        assert len(kind(loader.dataset, batch_size=None)) == 3
+
+
 def test_datapipe_is_the_plan_and_composes(spec):
     pipe = registry.build(spec).datapipe()
     names = {str(node) for node in get_all_graph_pipes(traverse_dps(pipe))}

@@ -1,5 +1,6 @@
 """torch's `DataLoader`, subclassed so that the pipeline counts what it delivers."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -71,7 +72,14 @@ class WholeBatches(IterableDataset[Any]):
         """Whether a `PipelineLoader` is starting a pass."""
 
     def __len__(self) -> int:
-        return self.pipeline.runtime.steps_per_epoch()
+        """The samples, as in `loss / len(loader.dataset)`. Only a loader is told the steps.
+
+        A loader that does no batching takes this for its own length. That cannot be mended in a
+        subclass, because Accelerate builds plain loaders around this dataset.
+        """
+        if sys._getframe(1).f_code is DataLoader.__len__.__code__:
+            return self.pipeline.runtime.steps_per_epoch()
+        return self.pipeline.num_samples
 
     def __iter__(self) -> Iterator[Any]:
         if not self.is_led:

@@ -119,7 +119,10 @@ class _TrainLoader(DataLoader[Any]):
 
     def __init__(self, inputs: _Inputs) -> None:
         super().__init__(
-            _ResumedEpoch(inputs), collate_fn=itemgetter(0), generator=torch.Generator()
+            _ResumedEpoch(inputs),
+            sampler=range(len(inputs)),
+            collate_fn=itemgetter(0),
+            generator=torch.Generator(),
         )
         self._inputs, self.num_samples = inputs, inputs.num_samples
 
@@ -138,16 +141,17 @@ class _ResumedEpoch(Dataset[Any]):
         self._batches: Iterator[Any] | None = None
 
     def __len__(self) -> int:
-        return len(self._inputs)
+        return self._inputs.num_samples
 
     def __getitem__(self, step: int) -> Any:
         if self._batches is None:
             # Releases differ in whether and when they tell the new loader its epoch.
             epoch, share = divmod(self._inputs.trainer.state.epoch or 0, 1)
-            if round(share * len(self)) != step:
+            steps = len(self._inputs)
+            if round(share * steps) != step:
                 raise SpecError(
                     f"the checkpoint is from {share:.1%} of the way through an epoch, but Trainer "
-                    f"would go on from step {step} of {len(self)}. Keep the batch size, the "
+                    f"would go on from step {step} of {steps}. Keep the batch size, the "
                     "gradient accumulation and the number of processes, or pass "
                     "ignore_data_skip=True to start an epoch anew."
                 )
