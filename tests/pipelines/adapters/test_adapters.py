@@ -113,6 +113,17 @@ def test_each_item_once_and_fresh_augmentation(photos, workers):
     assert not any(torch.equal(first[path], second[path]) for path in first)
 
 
+@pytest.mark.parametrize("prefetch", [1, 3])
+def test_workers_do_not_overwrite_what_a_slow_reader_has_yet_to_read(prefetch):
+    pipeline, seen = registry.build(numbers_spec(31)), []
+    loader = pipeline.dataloader(prefetch_factor=prefetch, **WORKERS["fork-persistent"])
+    next(iter(loader))
+    for batch in loader:
+        time.sleep(0.01)
+        seen += ids([batch])
+    assert seen == list(range(31))
+
+
 def test_adapters_share_one_cursor(spec):
     pipeline, expected = registry.build(spec), epochs(registry.build(spec), 4)
     foreign = DataLoader(pipeline.datapipe(), batch_size=None, **WORKERS["fork-persistent"])

@@ -47,7 +47,7 @@ def dataloader(pipeline: BatchSource, options: dict[str, Any]) -> DataLoader[Any
     options = {"generator": _OwnGenerator(), **options, "batch_size": None}
     options["collate_fn"] = options.get("collate_fn") or unchanged
     if workers := options.get("num_workers"):
-        most_unread = workers * (options.get("prefetch_factor") or 2) + 1
+        most_unread = (options.get("prefetch_factor") or 2) + 1  # Of each worker.
         options["collate_fn"] = SharedMemoryCollate(
             options["collate_fn"], most_unread + 1, pipeline.runtime.plan.collate.buffers
         )
