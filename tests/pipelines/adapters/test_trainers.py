@@ -22,8 +22,15 @@ SCENARIOS = [
     "accelerate.prepared_loaders",
     "huggingface.whole_life",
     "huggingface.usual_names",
+    "huggingface.mixup",
+    "huggingface.tensor_parallel",
     "huggingface.plain_trainer",
 ]
+
+
+def test_a_lightning_job_without_a_pipeline_imports_none():
+    result = python(REPOSITORY / "tests/jobs/without_a_pipeline.py")
+    assert result.stdout.split() == ["batchwright", "batchwright.lightning"]
 
 
 @pytest.fixture(scope="module", params=[1, 2], ids=["one-rank", "two-ranks"])
