@@ -23,7 +23,15 @@ def callback(package: str = "lightning.pytorch") -> Any:
 
         def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
             if adapter := _adapter():
-                adapter.start_validation(trainer)
+                adapter.start_evaluation(trainer, trainer.val_dataloaders)
+
+        def on_test_start(self, trainer: Any, pl_module: Any) -> None:
+            if adapter := _adapter():
+                adapter.start_evaluation(trainer, trainer.test_dataloaders)
+
+        def on_predict_start(self, trainer: Any, pl_module: Any) -> None:
+            if adapter := _adapter():
+                adapter.start_evaluation(trainer, trainer.predict_dataloaders)
 
         def __reduce__(self) -> tuple[Any, ...]:
             return callback, (package,)

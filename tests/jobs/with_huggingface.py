@@ -176,9 +176,8 @@ def tensor_parallel(folder):
     """Both ranks hold one model, which says so as `from_pretrained(tp_plan="auto")` does."""
     run = trainer(folder, num_train_epochs=1, save_strategy="no")
     run.model._tp_size = WORLD
-    if WORLD > 1:
-        with pytest.raises(SpecError, match="without `rank`"):
-            run.train()
+    with pytest.raises(SpecError, match="without `rank`"):
+        run.train()
     run.train_dataset = evaluation(**RENAMED)
     run.train()
     assert run.model.seen == [list(range(25))[at : at + 4] for at in range(0, 25, 4)]

@@ -1,13 +1,15 @@
 import pickle
 
 import lightning
+import pytest
 import pytorch_lightning
 import torch
 from common import STEPS, WORLD, evaluation, plain_loop, rows, training
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.strategies import ModelParallelStrategy
 from support import numbers_spec
 
-from batchwright import registry
+from batchwright import SpecError, registry
 from batchwright.distributed import gather
 
 
@@ -148,6 +150,24 @@ def a_users_callback_sets_the_epoch(folder):
     trainer(callbacks=[OwnEpochs()]).fit(model := Recorder(), training())
     whole = plain_loop(3)
     assert model.seen == whole[8:] + whole[4:8] + whole[:4]
+
+
+class Parallel(Recorder):
+    def configure_model(self):
+        pass
+
+
+def tensor_parallel(folder):
+    def run():
+        strategy = ModelParallelStrategy(data_parallel_size=1, tensor_parallel_size=WORLD)
+        return trainer(strategy=strategy, max_epochs=1)
+
+    for method in ("fit", "validate", "test", "predict"):
+        with pytest.raises(SpecError, match="data-parallel `rank`"):
+            getattr(run(), method)(Parallel(), evaluation())
+    shared = registry.build(numbers_spec(4, batch_size=2), rank=0, world_size=1)
+    run().fit(model := Parallel(), shared)
+    assert model.seen == [[0, 1], [2, 3]]
 
 
 def short_and_long(folder):

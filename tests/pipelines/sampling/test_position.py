@@ -47,9 +47,8 @@ class Run:
     def as_lightning(self):
         progress = SimpleNamespace(current=SimpleNamespace(processed=self.epoch))
         loop = SimpleNamespace(epoch_progress=progress)
-        return SimpleNamespace(
-            train_dataloader=self.ranks, ckpt_path=None, overfit_batches=0, fit_loop=loop
-        )
+        options = {"ckpt_path": None, "overfit_batches": 0, "distributed_sampler_kwargs": None}
+        return SimpleNamespace(train_dataloader=self.ranks, fit_loop=loop, world_size=1, **options)
 
     def tell_samplers(self, count):
         for sampler in self.samplers:

@@ -5,6 +5,7 @@ The callback in `batchwright.lightning` calls these functions.
 
 from typing import Any
 
+from batchwright.errors import SpecError
 from batchwright.pipelines.adapters.dataloader import PipelineLoader
 from batchwright.pipelines.adapters.source import BatchSource
 from batchwright.pipelines.execution.runtime import Runtime
@@ -19,6 +20,7 @@ def start_training(trainer: Any) -> None:
         _correct_epochs(trainer.fit_loop)
         _correct_batches(trainer, runtimes)
     for runtime in runtimes:
+        _require_one_share_per_model(trainer, runtime)
         runtime.cursor.enter(_epoch_of(trainer))
 
 
@@ -28,10 +30,22 @@ def start_epoch(trainer: Any) -> None:
             runtime.cursor.enter(_epoch_of(trainer))
 
 
-def start_validation(trainer: Any) -> None:
-    if trainer.overfit_batches:
-        for runtime in _runtimes_in(trainer.val_dataloaders):
+def start_evaluation(trainer: Any, loaders: Any) -> None:
+    for runtime in _runtimes_in(loaders):
+        _require_one_share_per_model(trainer, runtime)
+        if trainer.overfit_batches:
             runtime.set_epoch(0)
+
+
+def _require_one_share_per_model(trainer: Any, runtime: Runtime) -> None:
+    """It is too late to share the data out anew, because Lightning has counted the steps."""
+    models = (trainer.distributed_sampler_kwargs or {}).get("num_replicas", trainer.world_size)
+    if models < trainer.world_size and runtime.placement().world_size not in (1, models):
+        raise SpecError(
+            "ranks that hold one copy of the model would get different batches. Pass the "
+            "data-parallel `rank` and `world_size` to registry.build. They are the `rank` and "
+            "`num_replicas` in trainer.distributed_sampler_kwargs."
+        )
 
 
 def _epoch_of(trainer: Any) -> TrainerEpoch:
