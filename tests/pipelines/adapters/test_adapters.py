@@ -41,6 +41,14 @@ WORKERS = {
 FORKED = ["inline", "fork", "fork-persistent"]
 
 
+def slow(*values):
+    """A case that starts a process which imports torch anew."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+ALL_WORKERS = [*FORKED, slow("spawn"), slow("spawn-persistent")]
+
+
 @pytest.fixture
 def spec(glyphs):
     spec = episode_spec(glyphs)
@@ -57,7 +65,7 @@ def assert_follows_the_epochs(loader, spec):
     assert_same(list(loader), expected[2])
 
 
-@pytest.mark.parametrize("workers", WORKERS)
+@pytest.mark.parametrize("workers", ALL_WORKERS)
 def test_dataloader(spec, workers):
     loader, before = registry.build(spec).dataloader(**WORKERS[workers]), global_states()
     assert isinstance(loader, DataLoader)
@@ -66,7 +74,7 @@ def test_dataloader(spec, workers):
     assert_same(global_states(), before)
 
 
-@pytest.mark.parametrize("workers", WORKERS)
+@pytest.mark.parametrize("workers", ALL_WORKERS)
 def test_datapipe_in_a_users_dataloader(spec, workers):
     assert_follows_the_epochs(
         DataLoader(registry.build(spec).datapipe(), batch_size=None, **WORKERS[workers]), spec
@@ -94,7 +102,7 @@ def test_datapipe_is_the_plan_and_composes(spec):
     )
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("context", ["fork", slow("spawn"), slow("forkserver")])
 def test_own_worker_processes(spec, context):
     with registry.build(spec | {"loader": {"multiprocessing_context": context}}) as pipeline:
         assert_follows_the_epochs(pipeline, spec)
@@ -150,7 +158,7 @@ def test_dataloader_counts_delivered_batches(workers):
 
 
 @pytest.mark.parametrize(
-    ("workers", "stop"), [*product(FORKED, [3, None]), ("spawn-persistent", 3)]
+    ("workers", "stop"), [*product(FORKED, [3, None]), slow("spawn-persistent", 3)]
 )
 def test_stateful_dataloader(workers, stop):
     spec = numbers_spec(20, sampler="random", batch_size=3)
@@ -195,6 +203,7 @@ def last_epoch_of(loader, results):
     results.put(ids(epochs(loader)[1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [{}, {"num_workers": 1, "multiprocessing_context": "fork"}])
 def test_a_dataloader_can_be_sent_to_a_spawned_rank(workers):
     spec, context = numbers_spec(9, sampler="random"), multiprocessing.get_context("spawn")
@@ -250,7 +259,7 @@ def test_without_dataloader2_the_error_says_what_to_install(spec):
 
 
 @needs_dataloader2
-@pytest.mark.parametrize("context", [None, "in-process", "fork", "spawn"])
+@pytest.mark.parametrize("context", [None, "in-process", "fork", slow("spawn")])
 @pytest.mark.parametrize("maker", ["method", "user"])
 def test_dataloader2(spec, context, maker):
     from torchdata.dataloader2 import (
