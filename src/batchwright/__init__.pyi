@@ -21,6 +21,7 @@ from .data.datasets.classes import merge_classes as merge_classes
 from .data.datasets.classes import number_labels as number_labels
 from .data.datasets.classes import positions_in as positions_in
 from .data.datasets.classes import require_distinct as require_distinct
+from .data.datasets.classes import require_one_kind as require_one_kind
 from .data.datasets.classes import sort_classes as sort_classes
 from .data.datasets.classes import split_rotation as split_rotation
 from .data.datasets.labelled import labelled as labelled
@@ -45,6 +46,7 @@ from .data.times import ZonedTimes as ZonedTimes
 from .errors import BatchwrightError as BatchwrightError
 from .errors import DataError as DataError
 from .errors import PluginError as PluginError
+from .errors import ServerError as ServerError
 from .errors import SpecError as SpecError
 from .errors import some_of as some_of
 from .errors import suggest as suggest

@@ -45,6 +45,8 @@ class ByClass:
     fields: Collection[str] = ()
     """The names of the samples' fields, as far as they are known without reading one."""
     paths: Texts | None = None
+    part_field: str | None = None
+    """The field that tells apart the datasets that were joined, if any were."""
     _columns: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     def column(self, name: str) -> NDArray[Any]:
@@ -56,11 +58,14 @@ class ByClass:
             firsts = values[self._starts]
             if len(odd := np.flatnonzero(values != firsts.repeat(self.sizes))):
                 at = np.searchsorted(self._starts, odd[0], side="right") - 1
-                remedy = "Set `classes: separate` on concat" if name == "source" else None
+                remedy = (
+                    "Give each part its own classes, as `classes: separate` does"
+                    if name == self.part_field
+                    else "Choose a field that is the same throughout a class"
+                )
                 raise DataError(
                     f"the class {self.names[at]!r} has several values of {name!r} "
-                    f"({some_of([firsts[at], values[odd[0]]])}). "
-                    f"{remedy or 'Choose a field that is the same throughout a class'}"
+                    f"({some_of([firsts[at], values[odd[0]]])}). {remedy}"
                 )
             self._columns[name] = firsts
         return self._columns[name]
@@ -87,7 +92,7 @@ class ByClass:
     def _sources(self) -> NDArray[Any] | None:
         """Each class's source, unless there is none or a class spans several."""
         with suppress(DataError):
-            return self.column("source") if "source" in self.fields else None
+            return self.column(self.part_field) if self.part_field else None
         return None
 
     @cached_property

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchwright.data.batches import join, take, to_values
-from batchwright.data.column import Column, Cutter, Renderer, Selection, as_column
+from batchwright.data.column import Column, Cutter, Renderer, Selection, as_column, digest_of
 from batchwright.data.images import Images
 from batchwright.data.stacking import stack
 from batchwright.errors import DataError
@@ -98,7 +98,7 @@ class Stacks(Column):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ArrayRows(Column):
-    """Rows of a contiguous array of numbers, which are copied once: straight into their batch."""
+    """Rows of an array, which are copied once: straight into their batch."""
 
     array: NDArray[Any]
     rows: NDArray[np.int64]
@@ -113,7 +113,15 @@ class ArrayRows(Column):
         return to_values(self.settled())
 
     def settled(self) -> NDArray[Any]:
-        return self.array.take(self.rows, axis=0)
+        # `take` is the quicker, but would first copy the whole of a strided array.
+        return (
+            self.array.take(self.rows, 0)
+            if self.array.flags.c_contiguous
+            else self.array[self.rows]
+        )
+
+    def digest(self) -> bytes:
+        return digest_of(as_column(self.array).digest(), np.ascontiguousarray(self.rows))
 
     def cutter(self, render: Renderer) -> Cutter:
         gather, rows = self.array.take, self.rows

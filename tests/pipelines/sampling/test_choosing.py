@@ -12,7 +12,7 @@ from support import everything, ids, numbers_spec, refused, write_folder
 
 import batchwright as bw
 from batchwright import registry
-from batchwright.data.datasets import subsets
+from batchwright.data.datasets import table
 from batchwright.registry.choosing.superclasses import CIFAR_100
 from batchwright.registry.documents.schema import json_schema
 
@@ -168,12 +168,16 @@ def test_limit_is_seeded_nested_and_in_proportion():
     assert each[:5] != [0, 1, 2, 3, 4]
 
 
-def test_a_large_array_is_not_copied(monkeypatch):
-    monkeypatch.setattr(subsets, "_MOST_BYTES_COPIED", 0)
-    pixels = np.arange(96, dtype=np.uint8).reshape(4, 4, 6, 1)
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_array_is_not_copied(monkeypatch, order):
+    monkeypatch.setattr(table, "_MOST_BYTES_COPIED", 0)
+    pixels = np.arange(96, dtype=np.uint8).reshape(4, 4, 6, 1).copy(order)
     dataset = {"type": "arrays", "tensors": {"image": pixels, "id": np.arange(4)}}
     batch, _ = everything(dataset | {"where": {"id": [1, 3]}}, transforms=["to_tensor"])
     assert (batch["image"][:, 0, 0, 0] * 255).round().tolist() == [24, 72]
+    joined = {"type": "concat", "datasets": [dataset | {"where": {"id": [it, 3]}} for it in (0, 2)]}
+    batch, _ = everything(joined, transforms=["to_tensor"], where={"id": [2, 3]})
+    assert (batch["image"][:, 0, 0, 0] * 255).round().tolist() == [72, 48, 72]
 
 
 @pytest.mark.parametrize("keys", [{"folds": {"k": 4}}, {"splits": {"valid": {"fraction": 0.25}}}])

@@ -40,6 +40,20 @@ def test_separate_classes_of_dataset_objects():
     assert [classes[label] for label in batch["label"]] == ["b/1", "b/0"]
 
 
+def test_named_classes_do_not_merge_with_plain_integers():
+    names, numbers = ["a", "m", "z"], [0, 1, 2]
+    objects = [as_object([{"label": it} for it in own], labels=own) for own in (names, numbers)]
+    for parts in ([arrays(label=names), arrays(label=numbers)], objects):
+        refused({"dataset": concat(parts)}, "numbers (0, 1, 2)", "names (a, m, z)", "separate")
+        assert len(everything(concat(parts, classes="separate"))[1]) == 6
+    both = torch.utils.data.ConcatDataset([it["type"]() for it in objects])
+    refused({}, "numbers (0, 1, 2)", "names (a, m, z)", dataset=both)
+    batch, classes = everything(
+        concat([arrays(label=names), arrays(label=numbers) | {"classes": names}])
+    )
+    assert (batch["label"].tolist(), classes) == (numbers * 2, names)
+
+
 def test_the_parts_own_source_is_kept():
     parts = [arrays(source=["web"]), arrays(source=["lab"])]
     assert everything(concat(parts))[0] == {"source": ["web", "lab"]}

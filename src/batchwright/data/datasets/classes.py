@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from batchwright.errors import DataError, SpecError, suggest
+from batchwright.errors import DataError, SpecError, some_of, suggest
 
 ClassOrder = Literal["natural", "text"]
 Labels = NDArray[np.int64]
@@ -156,6 +156,18 @@ def merge_classes(datasets: Sequence[Any]) -> list[str]:
             return list(names)
     as_text = any(getattr(dataset, "class_order", None) == "text" for dataset in datasets)
     return sort_classes(union.values(), "text" if as_text else "natural")
+
+
+def require_one_kind(datasets: Sequence[Any], noun: str, remedy: str) -> None:
+    """Plain integers beside names most likely stand for those names, so they do not merge."""
+    lists = [dataset.classes for dataset in datasets if dataset.classes]
+    numbered = [names for names in lists if all(map(str.isdecimal, names))]
+    named = [names for names in lists if not any(map(str.isdecimal, names))]
+    if numbered and named:
+        raise DataError(
+            f"one {noun}'s classes are numbers ({some_of(numbered[0], 3)}) and another's are names "
+            f"({some_of(named[0], 3)}). Name the numbers with `classes`, or {remedy}."
+        )
 
 
 def positions_in(classes: Sequence[str], names: Iterable[str]) -> Labels:

@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchwright.data.datasets.classes import Labels, merge_classes, number_labels, renumber
+from batchwright.data.batches import take
+from batchwright.data.datasets.classes import (
+    Labels,
+    merge_classes,
+    number_labels,
+    renumber,
+    require_one_kind,
+)
 from batchwright.data.datasets.table import Table
 from batchwright.errors import BatchwrightError, DataError, PluginError
 
@@ -16,12 +23,17 @@ _FIELDS = ("label", "target", "labels", "y")
 _SAMPLES_COMPARED = 4
 
 
-class _Source(NamedTuple):
+class _StoredLabels(NamedTuple):
     attribute: str
     stored: Any
     """An integer or a name for each sample, as the dataset has it."""
     labels: Labels
     classes: list[str] | None
+
+    def subset(self, rows: Labels) -> "_StoredLabels":
+        stored = self.stored[rows]
+        labels = stored if self.labels is self.stored else self.labels[rows]
+        return self._replace(stored=stored, labels=labels)
 
 
 def labelled(dataset: Any) -> "Table | Labelled":
@@ -37,6 +49,10 @@ class Labelled:
         self.labels: Labels | None = None
         self.classes = _names(dataset)
         self.class_order = getattr(dataset, "class_order", "natural")
+        self.part_field: str | None = getattr(dataset, "part_field", None)
+        self.known_columns: dict[str, Any] = getattr(dataset, "known_columns", {})
+        """Fields that are known without reading the samples."""
+        self._rows: Labels | None = None
         self.problem: str | None = None
         """Why the labels that the dataset offers are not used."""
         self.checks_samples = False
@@ -56,10 +72,11 @@ class Labelled:
         self.problem = problems[0] if problems else None
 
     def __len__(self) -> int:
-        return len(self.dataset)
+        return len(self.dataset if self._rows is None else self._rows)
 
     def __getitem__(self, row: int) -> Any:
-        sample, slot = self.dataset[row], self._slot
+        sample = self.dataset[row if self._rows is None else int(self._rows[row])]
+        slot = self._slot
         if slot is None or self.labels is None:
             return sample
         if self.labels is self._source.stored and not self.checks_samples and self._gives_numbers:
@@ -76,6 +93,17 @@ class Labelled:
             return {**sample, slot: _like(sample[slot], label)}
         parts = [_like(part, label) if at == slot else part for at, part in enumerate(sample)]
         return getattr(sample, "_make", type(sample))(parts)
+
+    def subset(self, rows: Labels) -> "Labelled":
+        """Some rows, with the same classes."""
+        some = copy(self)
+        some._rows = rows if self._rows is None else self._rows[rows]
+        some.known_columns = {field: take(it, rows) for field, it in self.known_columns.items()}
+        if self.labels is not None:
+            some._source = self._source.subset(rows)
+            is_as_found = self.labels is self._source.labels
+            some.labels = some._source.labels if is_as_found else self.labels[rows]
+        return some
 
     def with_labels(self, labels: Labels, classes: Sequence[str]) -> "Labelled":
         other = copy(self)
@@ -95,7 +123,7 @@ class Labelled:
             )
         return self.with_labels(renumber(self.labels, self.classes, classes), classes)
 
-    def _find_slot(self, source: _Source) -> int | str | None:
+    def _find_slot(self, source: _StoredLabels) -> int | str | None:
         """Where a sample keeps its label, if it has one."""
         samples = {}
         for row in _rows_to_compare(source.labels):
@@ -123,7 +151,7 @@ class Labelled:
         return None
 
 
-def _sources(dataset: Any, problems: list[str]) -> Iterator[_Source]:
+def _sources(dataset: Any, problems: list[str]) -> Iterator[_StoredLabels]:
     """Everything that could be the labels, the likeliest first."""
     from torch.utils.data import ConcatDataset, Subset
 
@@ -135,27 +163,29 @@ def _sources(dataset: Any, problems: list[str]) -> Iterator[_Source]:
                 raise DataError(
                     f"there are {len(dataset)} samples but {len(stored)} labels. Give one for each."
                 )
-            yield _Source(attribute, stored, *number_labels(stored, _names(dataset)))
+            yield _StoredLabels(attribute, stored, *number_labels(stored, _names(dataset)))
         except BatchwrightError as error:
             problems.append(f"the dataset's `{attribute}`: {error}")
     if isinstance(dataset, Subset):
         rows = np.asarray(dataset.indices, np.int64)
         for whole in _sources(dataset.dataset, problems):
-            yield whole._replace(stored=whole.stored[rows], labels=whole.labels[rows])
+            yield whole.subset(rows)
     elif isinstance(dataset, ConcatDataset):
         parts = [next(_sources(part, problems), None) for part in dataset.datasets]
         if None not in parts:
             yield _joined([part for part in parts if part is not None])
 
 
-def _joined(parts: list[_Source]) -> _Source:
+def _joined(parts: list[_StoredLabels]) -> _StoredLabels:
+    if len({part.stored.dtype.kind == "U" for part in parts}) > 1:
+        require_one_kind(parts, "part", "use the dataset `concat` with `classes: separate`")
     stored = np.concatenate([part.stored for part in parts])
     are_named = [not all(map(str.isdecimal, part.classes or ())) for part in parts]
     if any(part.classes is None for part in parts) or any(are_named) != all(are_named):
-        return _Source(parts[0].attribute, stored, *number_labels(stored))
+        return _StoredLabels(parts[0].attribute, stored, *number_labels(stored))
     classes = merge_classes(parts)
     labels = [renumber(part.labels, part.classes or [], classes) for part in parts]
-    return _Source(parts[0].attribute, stored, np.concatenate(labels), classes)
+    return _StoredLabels(parts[0].attribute, stored, np.concatenate(labels), classes)
 
 
 def _names(dataset: Any) -> list[str] | None:
@@ -206,7 +236,7 @@ def _like(old: Any, label: int) -> Any:
     return np.full(old.shape, label) if isinstance(old, np.ndarray) else label
 
 
-def _agrees(source: _Source, row: int, own: Any) -> bool:
+def _agrees(source: _StoredLabels, row: int, own: Any) -> bool:
     """A sample may give the stored value, or the name of that class, or a stored name's number."""
     stored, label = source.stored[row].item(), int(source.labels[row])
     if isinstance(own, str) and own != stored:
@@ -214,7 +244,7 @@ def _agrees(source: _Source, row: int, own: Any) -> bool:
     return bool(own == stored or (isinstance(stored, str) and own == label))
 
 
-def _disagreement(source: _Source, row: int, own: Any) -> str:
+def _disagreement(source: _StoredLabels, row: int, own: Any) -> str:
     return (
         f"sample {row} has the label {own!r:.80}, and the dataset's `{source.attribute}` say "
         f"{source.stored[row].item()!r:.80}. Set `labels` to what the samples give."

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,11 @@ from batchwright.data.datasets.classes import (
 )
 from batchwright.data.images import Images
 from batchwright.data.numbers import exact_array
+from batchwright.data.stacks import ArrayRows
 from batchwright.data.texts import Texts
 from batchwright.errors import DataError
+
+_MOST_BYTES_COPIED = 256 << 20
 
 
 class Table:
@@ -30,6 +34,7 @@ class Table:
     numbered. In both, -1 means that the sample has no class.
 
     `find_column` gives `where` and `split_by` a column that is no field, or raises a `DataError`.
+    In a table that joins several datasets, `part_field` is the field that tells them apart.
     """
 
     def __init__(
@@ -39,8 +44,9 @@ class Table:
         class_order: ClassOrder = "natural",
         *,
         find_column: Callable[[str], Any] | None = None,
+        part_field: str | None = None,
     ) -> None:
-        self.find_column = find_column
+        self.find_column, self.part_field = find_column, part_field
         self.columns = {field: _pack(column) for field, column in columns.items()}
         self.classes = None if classes is None else list(classes)
         self.class_order = class_order
@@ -68,9 +74,21 @@ class Table:
     def take(self, rows: NDArray[Any]) -> Batch:
         return {field: take(column, rows) for field, column in self.columns.items()}
 
+    def subset(self, rows: NDArray[Any]) -> "Table":
+        """Some rows, with the same classes."""
+        columns = {field: _rows_of(column, rows) for field, column in self.columns.items()}
+        find = self.find_column and partial(_find_rows, self.find_column, rows)
+        return self._with(columns, self.classes, find)
+
     def with_labels(self, labels: NDArray[Any], classes: Sequence[str]) -> "Table":
-        columns = {**self.columns, "label": labels}
-        return Table(columns, classes, self.class_order, find_column=self.find_column)
+        return self._with({**self.columns, "label": labels}, classes, self.find_column)
+
+    def _with(
+        self, columns: Mapping[str, Any], classes: Sequence[str] | None, find: Any
+    ) -> "Table":
+        return Table(
+            columns, classes, self.class_order, find_column=find, part_field=self.part_field
+        )
 
     def relabelled(self, classes: Sequence[str]) -> "Table":
         """The same samples, labelled by a longer or reordered list of classes."""
@@ -83,6 +101,18 @@ class Table:
         new = np.zeros((len(old), len(classes)), old.dtype)  # One column per class.
         new[:, positions_in(classes, self.classes)] = old
         return self.with_labels(new, classes)
+
+
+def _rows_of(column: Any, rows: NDArray[Any]) -> Any:
+    """A large array is not copied: it may be a mapped file that is larger than memory."""
+    is_wide = isinstance(column, np.ndarray) and column.ndim > 1
+    if is_wide and column[0].nbytes * len(rows) > _MOST_BYTES_COPIED:
+        return ArrayRows(column, rows)
+    return take(column, rows)
+
+
+def _find_rows(find_column: Callable[[str], Any], rows: NDArray[Any], name: str) -> Any:
+    return take(find_column(name), rows)
 
 
 def _pack(column: Any) -> Any:

@@ -127,6 +127,8 @@ class Read:
 
 def _take(column: Any, rows: Integers, is_lazy: bool) -> Any:
     """Pixels are viewed where they lie, not copied."""
+    if isinstance(column, ArrayRows):
+        column, rows = column.array, column.rows[rows]
     if holds_pixels(column) and column.flags.c_contiguous:
         return Images.rows_of(column, rows)
     is_numeric = isinstance(column, np.ndarray) and column.dtype.kind in "biufc"

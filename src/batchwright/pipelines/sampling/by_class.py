@@ -15,7 +15,8 @@ from batchwright.pipelines.sampling.index import Index, Integers
 def by_class_of(index: Index) -> ByClass:
     classes, fields = index.by_class, list(index.table.columns) if index.table else []
     read = partial(_read, index)
-    return ByClass(classes.names.tolist(), classes.sizes, classes.rows, read, fields, index.paths)
+    names, part_field = classes.names.tolist(), index.dataset.part_field
+    return ByClass(names, classes.sizes, classes.rows, read, fields, index.paths, part_field)
 
 
 def _read(index: Index, field: str, rows: Integers) -> NDArray[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchwright.data.datasets.classes import UNLABELLED
-from batchwright.data.datasets.subsets import column_of
+from batchwright.data.datasets.columns import column_of
 from batchwright.data.texts import Texts
 from batchwright.errors import DataError, some_of
 from batchwright.pipelines.sampling.index import Index, Integers

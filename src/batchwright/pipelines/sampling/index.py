@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from batchwright import storage
 from batchwright.data.batches import take, to_values
 from batchwright.data.datasets.classes import UNLABELLED, own_classes, renumber, split_rotation
+from batchwright.data.datasets.columns import column_of
 from batchwright.data.datasets.labelled import labelled
-from batchwright.data.datasets.subsets import column_of
 from batchwright.data.datasets.table import Table
 from batchwright.data.encoded import Encoded
 from batchwright.data.texts import Texts

@@ -1,7 +1,6 @@
 """Decide a split's classes: the one label map of all splits, or its own."""
 
-from batchwright.data.datasets.classes import merge_classes, positions_in
-from batchwright.errors import DataError, some_of
+from batchwright.data.datasets.classes import merge_classes, positions_in, require_one_kind
 from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.pipelines.sampling.leaks import Part
 from batchwright.registry.recipes import may_share_rows
@@ -24,7 +23,7 @@ def numbered(own: Part, rows: Integers | None, parts: list[Part], spec: Pipeline
         index.keep_each_file_once()
         return index
     if not by_class:
-        _require_one_kind(named)
+        require_one_kind(named, "split", "set `split_by: class` if the splits' classes differ")
     if index.labels is None or not (by_class or any(part.listed for part in parts)):
         return index
     family = _family(own, [part for part in parts if not part.recipe.is_episodic])
@@ -57,14 +56,3 @@ def _classes_of(own: Part, family: list[Part], every: list[str] | None) -> list[
     order = list(dict.fromkeys([*listed, *sorted(positions_in(every, present).tolist())]))
     classes = [every[label] for label in order]
     return classes[: positions_in(classes, own.listed).max() + 1] if own.listed else classes
-
-
-def _require_one_kind(indexes: list[Index]) -> None:
-    numbered = [it.classes for it in indexes if it.classes and all(map(str.isdecimal, it.classes))]
-    named = [it.classes for it in indexes if it.classes and not any(map(str.isdecimal, it.classes))]
-    if numbered and named:
-        raise DataError(
-            f"one split's classes are numbers ({some_of(numbered[0], 3)}) and another's are names "
-            f"({some_of(named[0], 3)}). Name the numbers with `classes`, or set `split_by: class` "
-            "if the splits have different classes."
-        )

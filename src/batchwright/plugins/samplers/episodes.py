@@ -101,7 +101,9 @@ def _groups(
     kept = {key: members for key, members in groups.items() if len(members) >= fewest}
     if small := [f"{key[-1]!r} has {len(groups[key])}" for key in groups if key not in kept]:
         problem = f"an episode needs {fewest} classes of one {fields[-1]}, but {bw.some_of(small)}"
-        sources = [at for at, field in enumerate(fields) if field == "source"]
+        sources = [
+            at for at, field in enumerate(fields) if field in ("source", by_class.part_field)
+        ]
         # A source is in the spec because it is meant to be drawn.
         if not kept or any({key[at] for key in kept} != set(columns[at]) for at in sources):
             raise ValueError(f"{problem}. Lower n_way{' or min_class_size' * bool(min_class_size)}")

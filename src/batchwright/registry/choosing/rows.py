@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from batchwright.data.datasets.classes import UNLABELLED, labels_among, own_classes
+from batchwright.data.datasets.columns import Integers, column_of
 from batchwright.data.datasets.labelled import Labelled, labelled
-from batchwright.data.datasets.subsets import Integers, column_of, subset
 from batchwright.data.datasets.table import Table
 from batchwright.data.texts import Texts
 from batchwright.errors import DataError, explain, some_of, suggest
@@ -96,7 +96,7 @@ class Choice:
         """The chosen rows as a dataset, and where they were."""
         rows, classes = self.matching(dataset)
         rows = self.limited(dataset, rows)
-        some = subset(dataset, rows)
+        some = dataset if len(rows) == len(dataset) else dataset.subset(rows)
         if classes is not None and some.labels is not None:
             some = some.with_labels(labels_among(classes, some.labels, some.classes), classes)
         return some, rows

@@ -50,7 +50,7 @@ def concat(
     if "source" in joined and isinstance(datasets, dict):
         joined["source_column"] = joined.pop("source")
     joined.setdefault("source", source)
-    return bw.Table(joined, names)
+    return bw.Table(joined, names, part_field="source")
 
 
 def _with_one_numbering(
@@ -76,6 +76,8 @@ def _with_one_numbering(
         classes = [it for names in own.values() for it in names]
         labelled = {name: it.with_labels(it.labels, own[name]) for name, it in labelled.items()}
     else:
+        remedy = "set `classes: separate` if the parts' classes differ"
+        bw.require_one_kind(list(labelled.values()), "part", remedy)
         classes = bw.merge_classes(list(labelled.values()))
     numbered = {name: part.relabelled(classes) for name, part in labelled.items()}
     for name, part in parts.items():
@@ -158,6 +160,8 @@ def _picture_types(part: Any) -> dict[Any, str]:
 
 class _Chain:
     """Joins datasets that can only be read one sample at a time."""
+
+    part_field = "source"
 
     def __init__(self, parts: dict[Any, Any], classes: list[str] | None, source: Any) -> None:
         self._names, self._parts, self.classes = list(parts), list(parts.values()), classes
