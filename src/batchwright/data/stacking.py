@@ -56,7 +56,8 @@ def stack(values: Any, field: str = "", names: Sequence[Any] | None = None) -> A
                 "or by two numbers, as in {type: scale, size: [224, 224]}; or use `collate: pad`."
             )
     if all(isinstance(value, np.ndarray) for value in values):
-        return stack(np.stack(values))
+        are_alike = all(value.dtype == first.dtype for value in values)
+        return stack(np.stack(values) if are_alike else exact_array(values))
     return torch.stack([torch.as_tensor(value) for value in values])
 
 

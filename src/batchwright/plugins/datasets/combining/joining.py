@@ -119,7 +119,10 @@ def _join(columns: list[Any]) -> Any:
         return bw.Encoded.join(columns)
     types = [getattr(column, "dtype", np.dtype(object)) for column in columns]
     if all(dtype.kind in "biuf" for dtype in types):
-        columns = [column.astype(np.result_type(*types), copy=False) for column in columns]
+        wider = np.result_type(*types)
+        integers = (column for column in columns if column.dtype.kind in "iu")
+        if wider.kind != "f" or all((abs(column) <= 2**53).all() for column in integers):
+            columns = [column.astype(wider, copy=False) for column in columns]
     return bw.join(columns)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import batchwright as bw
 from batchwright.plugins.datasets.shards.members import SPAN, MemberColumn, Shards
-from batchwright.plugins.datasets.shards.samples import Choice, is_text, unpack
+from batchwright.plugins.datasets.shards.samples import Selectors, is_text, unpack
 
 
 @bw.dataset
@@ -31,9 +31,9 @@ def webdataset(
         raise bw.SpecError(f"`fields` has {taken[0]!r}, which the dataset makes. Use another name.")
     if isinstance(label, str) and not is_text(label):
         raise bw.SpecError(f"`label` is {label!r}. Name a text member: cls, txt or json.KEY.")
-    locations, choice = bw.storage.expand(path, (".tar",)), Choice(image, label, fields)
+    locations, selectors = bw.storage.expand(path, (".tar",)), Selectors(image, label, fields)
     columns = _Columns(locations)
-    indexes = bw.storage.kept_indexes(locations, choice.kind, choice.index)
+    indexes = bw.storage.kept_indexes(locations, selectors.kind, selectors.index)
     for location, (version, index) in zip(locations, indexes, strict=True):
         columns.add(location, version, unpack(index))
     return columns.table(classes, class_order)
@@ -96,7 +96,8 @@ class _Columns:
         )
         for field, spans in self._spans.items():
             columns[field] = MemberColumn(shards, np.frombuffer(spans, SPAN))
-        columns |= {field: _joined(parts) for field, parts in self._values.items()}
+        # Unlike parts, such as whole numbers and fractions, give a list that the table packs anew.
+        columns |= {field: bw.join(parts) for field, parts in self._values.items()}
         return bw.Table(columns, classes, order)
 
     def _require_same_fields(self, location: str, parts: dict[str, bytes]) -> None:
@@ -117,9 +118,3 @@ class _Columns:
             len(self._names) + ends + np.arange(1, len(ends) + 1) * (len(start) - 1)
         ).data
         self._names += names.replace(b"\0", start)
-
-
-def _joined(parts: list[Any]) -> Any:
-    """One shard may have only whole numbers where another has fractions."""
-    shapes = {part.shape[1:] if isinstance(part, np.ndarray) else None for part in parts}
-    return np.concatenate(parts) if len(shapes) == 1 and None not in shapes else bw.join(parts)

@@ -99,7 +99,7 @@ def is_text(selector: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Choice:
+class Selectors:
     """The dataset's arguments that decide what an index holds."""
 
     image: str | None
