@@ -1,24 +1,34 @@
 """HTTP and SFTP, against servers on loopback."""
 
 import os
+import signal
 import socket
 import socketserver
 import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import time
+from email.utils import formatdate
 from shutil import copytree, make_archive
 
 import fsspec
 import pytest
+import s3
+from loopback import running, web_server
 from support import assert_same, folder_spec, free_ports, refused
 
-from batchwright import DataError, registry, storage
-from batchwright.storage import remote
+from batchwright import DataError, ServerError, registry, storage
+from batchwright.storage import retrying
 
 
 @pytest.fixture(autouse=True)
-def no_pauses(monkeypatch):
-    monkeypatch.setattr(remote, "_FIRST_PAUSE_SECONDS", 0)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(retrying, "FIRST_PAUSE_SECONDS", 0.001)
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """They are noted, and take no time."""
+    monkeypatch.setattr(retrying, "pause", (taken := []).append)
+    return taken
 
 
 @pytest.fixture(scope="module")
@@ -31,42 +41,9 @@ def served(photos, tmp_path_factory):
     return folder
 
 
-@contextmanager
-def running(server):
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    with server:
-        try:
-            yield server
-        finally:
-            server.shutdown()
-
-
 @pytest.fixture
 def web(served):
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            file = served / self.path.lstrip("/")
-            if server.failures or not file.is_file():
-                status = server.failures.pop() if server.failures else 403 if file.is_dir() else 404
-                return self.send_error(status)
-            data, span = file.read_bytes(), server.has_ranges and self.headers["Range"]
-            if span:
-                first, last = map(int, span.removeprefix("bytes=").split("-"))
-                data = data[first : last + 1]
-            self.send_response(206 if span else 200)
-            self.send_header("Content-Length", len(data))
-            self.end_headers()
-            return self.wfile.write(data if self.command == "GET" else b"")
-
-        do_HEAD = do_GET
-
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.url, server.failures, server.has_ranges = (
-        f"http://127.0.0.1:{server.server_port}",
-        [],
-        True,
-    )
-    with running(server):
+    with web_server(served) as server:
         yield server
 
 
@@ -102,12 +79,76 @@ def test_http_without_ranges(web, served, name):
     refused(folder_spec(f"{web.url}/{name}"), "ignores Range requests")
 
 
-@pytest.mark.parametrize(("status", "cause"), [(503, "503.*tried 4 times"), (401, "HTTP 401")])
+@pytest.mark.parametrize(("status", "cause"), [(500, "500.*tried 4 times"), (401, "HTTP 401")])
 @pytest.mark.parametrize("name", ["list.txt", "photos.zip"])
 def test_a_lasting_http_failure_is_not_a_missing_file(web, name, status, cause):
     web.failures += [status] * 100
-    with pytest.raises(DataError, match=cause):
+    with pytest.raises(ServerError, match=cause):
         images(web.url, name)
+
+
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("as_date", [False, True])
+def test_a_busy_server_is_given_the_time_that_it_asks_for(web, pauses, caplog, status, as_date):
+    web.failures += [status] * 6
+    web.retry_after = formatdate(time.time() + 90, usegmt=True) if as_date else "90"
+    assert storage.read_range(f"{web.url}/list.txt", 7, 5) == b"a/000"
+    assert pauses == pytest.approx([90] * 6, abs=10)
+    assert "is busy; waiting" in caplog.text
+
+
+def test_a_server_that_asks_for_hours_is_not_waited_for(web, pauses):
+    web.failures, web.retry_after = [429], "7200"
+    with pytest.raises(ServerError, match=r"list\.txt: the server stays busy \(HTTP 429\)"):
+        storage.read_bytes(f"{web.url}/list.txt")
+    assert not pauses
+
+
+@pytest.mark.parametrize("status", [401, 429, 500])
+@pytest.mark.parametrize("name", ["list.txt", "photos.zip", "photos.tar"])
+def test_a_failing_server_is_never_a_broken_sample(web, name, status):
+    kind = {"list.txt": "list_file", "photos.tar": "webdataset"}.get(name)
+    spec = folder_spec(f"{web.url}/{name}", cache=False, loader={"on_error": "skip", "workers": 0})
+    if kind:
+        spec |= {"dataset": {"type": kind, "path": f"{web.url}/{name}"}, "batch_size": 2}
+    with registry.build(spec) as pipeline:
+        web.failures, web.retry_after = [status] * 10_000, "7200" if status == 429 else None
+        with pytest.raises(ServerError, match=str(status)):
+            list(pipeline)
+        assert not pipeline.skipped
+
+
+def test_an_interrupt_ends_the_wait_for_a_busy_server(web):
+    web.failures, web.retry_after = [429] * 2, "500"
+    main = threading.main_thread().ident
+    threading.Timer(0.3, signal.pthread_kill, (main, signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        list(storage.read_each([f"{web.url}/list.txt", f"{web.url}/gap.txt"]))
+    assert len(web.requests) <= 2
+
+
+@pytest.fixture
+def bucket(web, monkeypatch):
+    """The same server as S3, with `photos` as a bucket, and without the client's own retries."""
+    s3fs = pytest.importorskip("s3fs")
+    monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
+    with s3.pointed_at(web.server_port):
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+        s3fs.S3FileSystem.clear_instance_cache()
+        yield "s3://photos"
+    s3fs.S3FileSystem.clear_instance_cache()
+
+
+def test_a_loose_file_on_s3_takes_one_request(web, bucket, served):
+    assert storage.read_bytes(f"{bucket}/a/000.png") == (served / "photos/a/000.png").read_bytes()
+    assert web.requests == [("GET", "/photos/a/000.png", None)]
+
+
+def test_s3_is_waited_for_when_it_says_slow_down(web, bucket, pauses):
+    web.failures += [503] * 6
+    assert storage.read_range(f"{bucket}/a/000.png", 1, 3) == b"PNG"
+    assert pauses == sorted(pauses)
+    assert len(pauses) == 6
 
 
 @pytest.fixture

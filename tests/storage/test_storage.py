@@ -11,7 +11,7 @@ from fsspec.implementations.local import LocalFileSystem
 from support import assert_same, folder_spec, refused
 
 from batchwright import DataError, registry, storage
-from batchwright.storage import backends, remote
+from batchwright.storage import indexes, remote, retrying
 
 
 def batches(root, **more):
@@ -88,7 +88,7 @@ def test_remote_reads_are_retried_a_bounded_number_of_times(tmp_path, monkeypatc
             return b"fine"
 
     fsspec.register_implementation("flaky", Flaky, clobber=True)
-    monkeypatch.setattr(remote, "_FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(retrying, "FIRST_PAUSE_SECONDS", 0)
     failures += [ConnectionError()] * 3
     assert storage.read_bytes("flaky://x") == b"fine"
     failures += [ConnectionError("reset")] * 9
@@ -140,8 +140,9 @@ def test_versions_of_many_files_on_s3_come_from_a_listing(client, monkeypatch):
     files = storage.expand(f"s3://{s3.BUCKET}/some/*")
     one_by_one = list(map(storage.version, files))
     assert [version.size for version in one_by_one] == list(range(1, 41))
-    monkeypatch.delattr(remote, "version")
-    assert backends.file_versions(files) == one_by_one
+    monkeypatch.delattr(remote, "status")
+    monkeypatch.setattr(indexes, "require_unchanged", lambda *_: None)
+    assert [it for it, _ in storage.kept_indexes(files, "test", lambda *_: b"")] == one_by_one
 
 
 def test_s3_listings_are_complete_past_1000_keys(client):

@@ -4,7 +4,7 @@ A location is a string: `/data/a.png`, `s3://bucket/a.png` or `/data/images.zip/
 """
 
 from batchwright.storage.archives import walk_tar
-from batchwright.storage.backends import Version, reads_side_by_side, version
+from batchwright.storage.backends import reads_side_by_side
 from batchwright.storage.encoded_files import EncodedFiles
 from batchwright.storage.files import (
     exists,
@@ -22,8 +22,9 @@ from batchwright.storage.files import (
 )
 from batchwright.storage.indexes import kept_indexes
 from batchwright.storage.patterns import expand
-from batchwright.storage.ranges import open_file, read_range, read_ranges, require_unchanged
+from batchwright.storage.ranges import open_file, read_range, read_ranges
 from batchwright.storage.snapshots import Snapshot
+from batchwright.storage.versioning import Version, require_unchanged, version
 
 __all__ = [
     "EncodedFiles",

@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 
 from batchwright.errors import DataError
 from batchwright.memory import require_memory
-from batchwright.storage.backends import version
+from batchwright.storage.backends import status_of
 from batchwright.storage.ranges import RangedFile
 
 LARGEST_MEMBER = 1 << 31
@@ -52,8 +52,8 @@ class Archive:
 
     def __init__(self, location: str, backend: ModuleType) -> None:
         self.location, self._backend = location, backend
-        self.version = version(location)
-        raw = RangedFile(location, self.version[0])
+        self.status = status_of(location)
+        raw = RangedFile(location, self.status.size)
         try:
             with io.BufferedReader(raw, 1 << 20 if "://" in location else 1 << 13) as file:
                 is_zip = location.lower().endswith(".zip")
@@ -67,6 +67,11 @@ class Archive:
             posixpath.normpath(name.replace("\\", "/")).lstrip("/"): member
             for name, member in found.items()
         }
+
+    def is_current(self, trusts_size: bool) -> bool:
+        """With `trusts_size`, an archive that has no real mark passes if nothing else differs."""
+        now = status_of(self.location)
+        return self.status == (now._replace(nonce=self.status.nonce) if trusts_size else now)
 
     def find(self, name: str) -> _ZipMember | _TarMember | None:
         """macOS stores an accent apart from its letter, where a typed name has them as one."""
@@ -87,7 +92,7 @@ class Archive:
         data = self._unzip(member) if isinstance(member, _ZipMember) else self._untar(member)
         if data is not None:
             return data
-        if self._backend.version(self.location) != self.version:
+        if not self.is_current(trusts_size=True):
             raise DataError(
                 f"cannot read {self.location}/{name}: the archive has changed since it was "
                 "opened. Build the pipeline again, and repack only between runs."
@@ -122,7 +127,7 @@ class Archive:
         return bytes(whole)
 
     def _range(self, start: int, size: int) -> bytes:
-        size = max(min(size, self.version[0] - start), 0)
+        size = max(min(size, self.status.size - start), 0)
         data: bytes = self._backend.read(self.location, start, size)
         return data
 

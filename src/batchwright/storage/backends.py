@@ -1,25 +1,23 @@
-"""What disks and servers have in common: versions, errors, and many requests at once."""
+"""What disks and servers have in common: statuses, errors, and many requests at once."""
 
+import errno
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from types import ModuleType
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from batchwright.data import activity
-from batchwright.errors import DataError
+from batchwright.data.reading_pool import reading_pool
+from batchwright.errors import DataError, ServerError
 from batchwright.storage import disk, remote
+from batchwright.storage.status import Status
 
 Result = TypeVar("Result")
 
 _FILES_WORTH_LISTING = 32
-
-
-class Version(NamedTuple):
-    size: int
-    mark: str
-    """It changes with the contents."""
+# What a mounted network file system gives when its server is away.
+_UNREACHABLE = (errno.ENOTCONN, errno.ETIMEDOUT, errno.EHOSTDOWN, errno.EHOSTUNREACH)
 
 
 def backend_of(location: str) -> ModuleType:
@@ -41,6 +39,8 @@ def reading(location: str) -> Iterator[None]:
 
 def unreadable(location: str, error: OSError) -> DataError:
     cause = "no such file" if isinstance(error, FileNotFoundError) else error.strerror or error
+    if isinstance(error, ConnectionError) or error.errno in _UNREACHABLE:
+        return ServerError(f"cannot read {location}: {cause}. Check the server, and run again.")
     return DataError(f"cannot read {location}: {cause}. Check the path and its storage.")
 
 
@@ -48,31 +48,28 @@ def map_over(function: Callable[[str], Result], locations: Sequence[str]) -> Ite
     if len(locations) < 2 or not reads_side_by_side(locations[0]):
         yield from map(function, locations)
         return
-    pool = ThreadPoolExecutor(remote.CONCURRENT_READS, "batchwright-read")
-    try:
+    with reading_pool(remote.CONCURRENT_READS) as pool:
         results = pool.map(function, locations)
         for location in locations:
             activity.note_sample(location)
             yield next(results)
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
-def version(location: str) -> Version:
+def status_of(location: str) -> Status:
     """Of a file that is not inside an archive."""
     with reading(location):
-        size, mark = backend_of(location).version(location)
-    if size is None:
+        status: Status = backend_of(location).status(location)
+    if status.size is None:
         raise DataError(f"the server of {location} does not give its size. Download it first.")
-    return Version(size, mark)
+    return status
 
 
-def file_versions(locations: Sequence[str]) -> list[Version]:
+def statuses_of(locations: Sequence[str]) -> list[Status]:
     folders = Counter(it.rpartition("/")[0] for it in locations if it.startswith("s3://"))
-    listed: dict[str, tuple[int, str]] = {}
+    found: dict[str, Status] = {}
     for folder in (folder for folder, count in folders.items() if count > _FILES_WORTH_LISTING):
         with suppress(OSError):  # One may be allowed to read, but not to list.
-            listed |= remote.versions_in(folder)
-    rest = [location for location in locations if location not in listed]
-    listed |= zip(rest, map_over(version, rest), strict=True)
-    return [Version(*listed[location]) for location in locations]
+            found |= remote.statuses_in(folder)
+    rest = [location for location in locations if location not in found]
+    found |= zip(rest, map_over(status_of, rest), strict=True)
+    return [found[location] for location in locations]

@@ -7,6 +7,8 @@ from contextlib import suppress
 from itertools import filterfalse
 from operator import attrgetter
 
+from batchwright.storage.status import Status
+
 _name = attrgetter("name")
 
 
@@ -25,10 +27,16 @@ def read(path: str, start: int = 0, size: int = -1) -> bytes:
         os.close(file)
 
 
-def version(path: str) -> tuple[int, str]:
-    """The size, and a mark that changes with the contents."""
-    status = os.stat(path)
-    return status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns}"
+def read_end(path: str, size: int) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        file.seek(-size, os.SEEK_END)
+        return file.read(size)
+
+
+def status(path: str) -> Status:
+    it = os.stat(path)
+    attributes = hash((it.st_mode, it.st_uid, it.st_gid, it.st_nlink)) % 2**64
+    return Status(it.st_size, str(it.st_mtime_ns), "", (it.st_ino, it.st_ctime_ns, attributes))
 
 
 def is_file(path: str) -> bool:

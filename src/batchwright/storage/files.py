@@ -16,6 +16,7 @@ from batchwright.errors import DataError
 from batchwright.storage import disk, remote
 from batchwright.storage.archives import Archive
 from batchwright.storage.backends import backend_of, map_over, reading, unreadable
+from batchwright.storage.status import Status
 
 _ARCHIVE = re.compile(r"\.(?:zip|tar)(?=/|$)", re.IGNORECASE)
 _HIDDEN = re.compile(r"/(?:\.|__MACOSX/|@eaDir/|(?i:thumbs\.db|desktop\.ini)$)")
@@ -55,7 +56,7 @@ def _archive_of(location: str, recheck: bool = False) -> tuple[Archive, str] | N
             known, backend = _archives.get(file), backend_of(location)
             if not backend.is_file(file):
                 _archives[file] = None
-            elif known is None or known.version != backend.version(file):
+            elif known is None or not known.is_current(trusts_size=file in _checked):
                 _archives[file] = Archive(file, backend)
             _checked.add(file)
         if archive := _archives[file]:
@@ -247,7 +248,7 @@ def identities(paths: Texts, hard_links: bool = False) -> NDArray[np.int64]:
     return found
 
 
-def versions(locations: Sequence[str]) -> list[object]:
+def versions(locations: Sequence[str]) -> list[Status | None]:
     """For each file, a mark that changes when it or its archive does; None if it is absent."""
 
     def holder(location: str) -> str:
@@ -257,9 +258,9 @@ def versions(locations: Sequence[str]) -> list[object]:
             raise unreadable(location, error) from error
         return inside[0].location if inside else location
 
-    def mark(file: str) -> object:
+    def mark(file: str) -> Status | None:
         try:
-            return backend_of(file).version(file)
+            return backend_of(file).status(file)  # type: ignore[no-any-return]
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:

@@ -2,12 +2,12 @@
 
 import io
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from batchwright.data.reading_pool import reading_pool
 from batchwright.errors import DataError
 from batchwright.storage import remote
-from batchwright.storage.backends import Version, backend_of, reading, reads_side_by_side, version
+from batchwright.storage.backends import backend_of, reading, reads_side_by_side, status_of
 
 _LARGEST_GAP = 8 << 10  # Enough for the headers and labels between two images.
 _LARGEST_READ = 64 << 20
@@ -40,24 +40,16 @@ def read_ranges(location: str, starts: Sequence[int], sizes: Sequence[int]) -> l
         return memoryview(read_range(location, span[0], span[1] - span[0]))
 
     if len(reads) > 1 and reads_side_by_side(location):
-        with ThreadPoolExecutor(remote.CONCURRENT_READS, "batchwright-read") as pool:
+        with reading_pool(remote.CONCURRENT_READS) as pool:
             found = list(pool.map(read, reads))
     else:
         found = list(map(read, reads))
     return [found[at][start : start + size] for at, start, size in places]
 
 
-def require_unchanged(location: str, known: Version) -> None:
-    if version(location) != known:
-        raise DataError(
-            f"{location} has changed since it was opened. Build the pipeline again, and rewrite "
-            "files only between runs."
-        )
-
-
 def open_file(location: str, size: int | None = None) -> io.RawIOBase:
     """A seekable file, in which each read is one request. Giving its `size` saves another."""
-    return RangedFile(location, version(location).size if size is None else size)
+    return RangedFile(location, status_of(location).size if size is None else size)
 
 
 class RangedFile(io.RawIOBase):

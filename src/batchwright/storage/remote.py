@@ -1,16 +1,23 @@
 """Files behind an fsspec URL, with the same functions as `disk`."""
 
 import time
+import uuid
 from collections.abc import Callable
-from typing import Any, TypeVar
+from contextlib import suppress
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
 
 from batchwright.errors import DataError, explain
+from batchwright.storage import disk
+from batchwright.storage.retrying import Result, with_retries
+from batchwright.storage.status import Status
 
-ATTEMPTS = 4
 CONCURRENT_READS = 32
-_FIRST_PAUSE_SECONDS = 0.1
 
-Result = TypeVar("Result")
+_CONTENT_MARKS = ("ETag", "etag", "generation", "blob_id", "xet_hash", "Content-MD5", "Digest")
+_TIMES = ("Last-Modified", "LastModified", "mtime", "created")
+_SETTLED_SECONDS = 60  # A time in whole seconds can hide a second write, and clocks differ.
 
 
 def is_http(url: str) -> bool:
@@ -29,6 +36,7 @@ def _connect(url: str) -> tuple[Any, str]:
     options: dict[str, Any] = {} if is_ssh(url) else {"use_listings_cache": False}
     if url.startswith("s3://"):  # The default pool of 10 connections would queue the reads.
         options["config_kwargs"] = {"max_pool_connections": CONCURRENT_READS}
+        options["max_concurrency"] = 1  # With more, it asks for a file's size before each read.
         options |= fsspec.config.conf.get("s3", {})
     try:
         return fsspec.core.url_to_fs(url, **options)  # type: ignore[no-any-return]
@@ -38,70 +46,80 @@ def _connect(url: str) -> tuple[Any, str]:
 
 
 def _call(url: str, action: Callable[[Any, str], Result]) -> Result:
-    attempt = 1
-    while True:
-        system = None
+    def request() -> Result:
+        system, path = _connect(url)
         try:
-            system, path = _connect(url)
             return action(system, path)
-        except Exception as raised:  # Each back end has its own types for a passing failure.
-            error = _cause_of_http_failure(raised) if is_http(url) else raised
-            if isinstance(error, FileNotFoundError | PermissionError | DataError):
-                raise error from error.__cause__
-            if attempt == ATTEMPTS:
-                raise OSError(f"{explain(error)} (tried {ATTEMPTS} times)") from error
-        if system is not None and is_ssh(url):
-            system.clear_instance_cache()  # It never reconnects by itself.
-        time.sleep(_FIRST_PAUSE_SECONDS * 2 ** (attempt - 1))
-        attempt += 1
+        except FileNotFoundError as error:
+            if is_http(url) and error.__cause__:  # fsspec says this whatever kept an answer away.
+                raise error.__cause__ from None
+            raise
+        except Exception:
+            if is_ssh(url):
+                system.clear_instance_cache()  # It never reconnects by itself.
+            raise
 
-
-def _cause_of_http_failure(raised: Exception) -> BaseException:
-    """fsspec says "not found" of a URL whatever kept it from answering."""
-    error = (raised.__cause__ if isinstance(raised, FileNotFoundError) else None) or raised
-    status = getattr(error, "status", None)
-    if status in (401, 403):
-        return PermissionError(f"the server refuses access (HTTP {status})")
-    return FileNotFoundError() if status in (404, 410) else error
+    return with_retries(url, request)
 
 
 def read(url: str, start: int = 0, size: int = -1) -> bytes:
-    if size == 0:
-        return b""
-    if size > 0 and is_http(url):
-        return _call(url, lambda system, path: _read_http_range(system, path, start, size))
-    span = {"start": start, "end": start + size} if size > 0 else {}
-    return _call(url, lambda system, path: bytes(system.cat_file(path, **span)))
+    if size < 0:
+        return _call(url, lambda system, path: bytes(system.cat_file(path)))
+    return _call(url, lambda system, path: _read_range(system, path, start, size)) if size else b""
 
 
-def _read_http_range(system: Any, url: str, start: int, size: int) -> bytes:
-    """`cat_file` would take the whole file for the range, from a server that ignores ranges."""
-    with system.open(url, size=start + size, cache_type="none") as file:
+def _read_range(system: Any, path: str, start: int, size: int) -> bytes:
+    from fsspec import AbstractFileSystem
+
+    # fsspec's own `cat_file` reads megabytes ahead. Its HTTP one would take the whole file for
+    # the range, from a server that ignores ranges.
+    is_general = getattr(system.cat_file, "__func__", None) is AbstractFileSystem.cat_file
+    if not is_general and not is_http(path):
+        return bytes(system.cat_file(path, start=start, end=start + size))
+    with system.open(path, size=start + size, cache_type="none") as file:
         file.seek(start)
         try:
             return bytes(file.read(size))
         except ValueError as error:
             raise DataError(
-                f"cannot read inside {url}: its server ignores Range requests. Download it first."
+                f"cannot read inside {path}: its server ignores Range requests. Download it first."
             ) from error
 
 
-def version(url: str) -> tuple[int, str]:
-    return _version_in(url, _call(url, lambda system, path: dict(system.info(path))))
+def status(url: str) -> Status:
+    if url.startswith("file://"):
+        return disk.status(url.removeprefix("file://"))
+    ask = _hub_info if url.startswith("hf://") else lambda system, path: system.info(path)
+    return _status_in(_call(url, ask))
 
 
-def versions_in(folder: str) -> dict[str, tuple[int, str]]:
+def _hub_info(system: Any, path: str) -> dict[str, Any]:
+    """The file's hash as it is now. The Hub's `info` answers from a listing that it keeps."""
+    from huggingface_hub import get_hf_file_metadata
+
+    about = get_hf_file_metadata(system.url(path), token=system.token)
+    return {"size": about.size, "ETag": about.etag}
+
+
+def statuses_in(folder: str) -> dict[str, Status]:
     """Those of the files in a folder on S3, a thousand to a request."""
-    entries = _call(folder, lambda system, path: list(system.ls(path, detail=True)))
-    files = (entry for entry in entries if entry["type"] == "file" and entry.get("ETag"))
-    return {f"{folder}/{it['name'].rpartition('/')[2]}": _version_in(folder, it) for it in files}
+    files = (it for it in _list(folder) if it["type"] == "file" and it.get("ETag"))
+    return {f"{folder}/{it['name'].rpartition('/')[2]}": _status_in(it) for it in files}
 
 
-def _version_in(url: str, info: dict[str, Any]) -> tuple[int, str]:
-    if url.startswith("s3://") and info.get("ETag"):  # A listing gives times more finely.
-        return info["size"], info["ETag"].strip('"')
-    marks = ("ETag", "etag", "generation", "LastModified", "Last-Modified", "mtime", "created")
-    return info["size"], " ".join(str(info.get(mark)) for mark in marks)
+def _status_in(info: dict[str, Any]) -> Status:
+    if mark := next(filter(None, map(info.get, _CONTENT_MARKS)), None):
+        return Status(info["size"], str(mark).strip('"'))
+    written = next(filter(None, map(info.get, _TIMES)), "")
+    return Status(info["size"], str(written), "" if _is_settled(written) else uuid.uuid4().hex)
+
+
+def _is_settled(written: Any) -> bool:
+    with suppress(ValueError, TypeError):
+        moment = parsedate_to_datetime(written) if isinstance(written, str) else written
+        seconds = moment.timestamp() if isinstance(moment, datetime) else float(moment)
+        return seconds < time.time() - _SETTLED_SECONDS
+    return False
 
 
 def _kind(url: str) -> str | None:
@@ -119,10 +137,20 @@ def is_folder(url: str) -> bool:
     return _kind(url) == "directory"
 
 
+def _afresh(system: Any) -> Any:
+    """The Hub's back end keeps listings, whatever it is told."""
+    system.dircache.clear()
+    return system
+
+
+def _list(folder: str) -> list[dict[str, Any]]:
+    return _call(folder, lambda system, path: list(_afresh(system).ls(path, detail=True)))
+
+
 def matching(pattern: str) -> list[str]:
     def search(system: Any, path: str) -> list[str]:
         start = pattern.removesuffix(path)
-        found = system.glob(path, detail=True)
+        found = _afresh(system).glob(path, detail=True)
         files = (name for name, info in found.items() if info["type"] == "file")
         return [start + name for name in files if not name.rpartition("/")[2].startswith(".")]
 
@@ -131,7 +159,7 @@ def matching(pattern: str) -> list[str]:
 
 def names_in(url: str) -> list[str]:
     try:
-        entries = _call(url, lambda system, path: list(system.ls(path, detail=True)))
+        entries = _list(url)
     except OSError:
         if is_http(url):  # An index page only saves asking for each file.
             return []
@@ -142,6 +170,7 @@ def names_in(url: str) -> list[str]:
 def walk(url: str) -> list[str]:
     def relative(system: Any, path: str) -> list[str]:
         skip = len(path.rstrip("/")) + 1
-        return [name[skip:] for name in system.find(path) if name[skip:] and name[-1] != "/"]
+        names = _afresh(system).find(path)
+        return [name[skip:] for name in names if name[skip:] and name[-1] != "/"]
 
     return _call(url, relative)

@@ -1,6 +1,8 @@
-"""The versions of many files at one moment."""
+"""The versions of many files at one moment, in a few bytes for each."""
 
-from collections.abc import Iterable
+from array import array
+from collections.abc import Iterable, Iterator
+from hashlib import blake2b
 from itertools import islice
 
 import numpy as np
@@ -8,23 +10,34 @@ from numpy.typing import NDArray
 
 from batchwright.data.column import digest_of
 from batchwright.storage.files import versions
+from batchwright.storage.status import Status
+from batchwright.storage.versioning import last_rewrite
 
 _FILES_AT_ONCE = 1 << 16
+_ABSENT = Status(-1, "")
 
 
 class Snapshot:
     def __init__(self, locations: Iterable[str]) -> None:
-        self._stamps = _stamps(locations)
-        self.digest = digest_of(self._stamps)
-        """It is the same in a later run only if the files are."""
+        marks, inodes, nonce = bytearray(), array("Q"), ""
+        for mark, status in _looked_at(locations):
+            marks += mark
+            inodes.extend(status.inode or ())
+            nonce = nonce or status.nonce
+        self._marks = np.frombuffer(marks, np.int64)
+        history = last_rewrite(bytes(marks), np.reshape(inodes, (-1, 3))) if inodes else b""
+        self.digest = digest_of(marks, history, nonce.encode())
+        """It is the same in a later run only if the files are known to be."""
 
     def matches(self, rows: NDArray[np.int64], locations: Iterable[str]) -> bool:
         """Whether these rows' files, which are at `locations`, are still as they were."""
-        return np.array_equal(_stamps(locations), self._stamps[rows])
+        return b"".join(mark for mark, _ in _looked_at(locations)) == self._marks[rows].tobytes()
 
 
-def _stamps(locations: Iterable[str]) -> NDArray[np.int64]:
-    remaining, stamps = iter(locations), bytearray()
+def _looked_at(locations: Iterable[str]) -> Iterator[tuple[bytes, Status]]:
+    remaining = iter(locations)
     while some := list(islice(remaining, _FILES_AT_ONCE)):
-        stamps += b"".join(digest_of(ascii(it).encode())[:8] for it in versions(some))
-    return np.frombuffer(stamps, np.int64)
+        for location, found in zip(some, versions(some), strict=True):
+            status = found or _ABSENT
+            text = ascii((location, status.size, status.mark))
+            yield blake2b(text.encode(), digest_size=8).digest(), status

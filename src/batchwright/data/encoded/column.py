@@ -2,8 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any, Protocol
@@ -13,7 +11,8 @@ from numpy.typing import NDArray
 
 from batchwright.data.column import Column, Selection, digest_of
 from batchwright.data.encoded.spool import Spool, Value
-from batchwright.errors import DataError
+from batchwright.data.reading_pool import reading_pool
+from batchwright.errors import DataError, ServerError
 
 Integers = NDArray[np.int64]
 
@@ -100,7 +99,7 @@ class Encoded(Column):
         blocks, firsts = np.unique(self.blocks_of(distinct), return_index=True)
         wanted = blocks.tolist(), np.split(distinct, firsts[1:])
         if self.is_remote and len(blocks) > 1:
-            with ThreadPoolExecutor(_CONCURRENT_BLOCKS, "batchwright-read") as pool:
+            with reading_pool(_CONCURRENT_BLOCKS) as pool:
                 parts = list(pool.map(self._read, *wanted))
         else:
             parts = list(map(self._read, *wanted))
@@ -127,8 +126,11 @@ class Encoded(Column):
         if self._spool and self.reads_whole_blocks:
             return self._spool.read(block, rows, partial(self._fetch_all, block))
         if self._spool and self._spool.has(block):
-            with suppress(DataError):  # The fault may be another row's.
+            try:
                 return self._spool.read(block, rows, partial(self._fetch_all, block))
+            except DataError as error:  # Unless it is the server's, the fault may be another row's.
+                if isinstance(error, ServerError):
+                    raise
         return self._fetch(block, rows)
 
     def _fetch_all(self, block: int) -> Sequence[Value]:

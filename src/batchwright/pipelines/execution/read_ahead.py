@@ -2,12 +2,12 @@
 
 from collections import deque
 from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from batchwright.data.encoded import Encoded
 from batchwright.data.encoded.spool import MOST_BLOCKS
+from batchwright.data.reading_pool import reading_pool
 from batchwright.pipelines.planning.plan import Plan
 from batchwright.pipelines.sampling.index import Integers
 from batchwright.pipelines.sampling.order import Job, Schedule
@@ -33,8 +33,7 @@ def reading_ahead(
     stretch = int(_SAMPLES_PLANNED / samples_per_step) + 1
     due: deque[tuple[float, int, int]] = deque()
     issued = planned = 0
-    pool = ThreadPoolExecutor(_THREADS, "batchwright-read-ahead")
-    try:
+    with reading_pool(_THREADS) as pool:  # Fetches go on after the last job, which needs them.
         for job in jobs:
             issued += len(job.steps)
             if issued > planned:
@@ -58,10 +57,6 @@ def reading_ahead(
                 if fetch := columns[at].expect(block):
                     pool.submit(fetch)  # If it fails, so will the step's own read.
             yield job
-    except BaseException:
-        pool.shutdown(cancel_futures=True)
-        raise
-    pool.shutdown(wait=False)  # The jobs that are in flight need what is left.
 
 
 def _worth_fetching(
