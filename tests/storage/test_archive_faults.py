@@ -60,13 +60,22 @@ HEADER = 14 * 2048  # Each member takes a block for its header and three for its
         (lambda tar: tar[: HEADER + 600], "end of data"),
         (lambda tar: tar[:HEADER].ljust(len(tar), b"\0"), "zeros from byte 28,672"),
         (lambda tar: tar[: HEADER + 600].ljust(len(tar), b"\0"), "zeros"),
-        (lambda tar: tar + tar, "a.tar"),
+        (lambda tar: tar + b"more", "damaged"),
+        (lambda tar: tar[:HEADER] + bytes(11 * 2048) + tar[HEADER + 11 * 2048 :], "zeros"),
     ],
 )
 def test_a_tar_that_would_lose_members_is_refused(tmp_path, spoil, cause):
     path = pack(tmp_path / "a.tar", {f"{n % 2}/{n}.bmp": picture(n) for n in range(30)})
     path.write_bytes(spoil(path.read_bytes()))
     refused(folder_spec(path), cause, "Fetch it again")
+
+
+def test_tars_that_were_joined(tmp_path):
+    for name in "abc":
+        pack(tmp_path / f"{name}.tar", {f"{name}/0.bmp": name.encode()})
+    subprocess.run(["tar", "-Af", "a.tar", "b.tar", "c.tar"], cwd=tmp_path, check=True)
+    found = [storage.read_bytes(f"{tmp_path}/a.tar/{name}/0.bmp") for name in "abc"]
+    assert found == [b"a", b"b", b"c"]
 
 
 def test_a_whole_tar_of_any_length_is_read(tmp_path):

@@ -23,6 +23,7 @@ _ZIP_HEADER = struct.Struct("<26xHH")
 _ZIP_ENCRYPTED, _ZIP_UTF8 = 1, 1 << 11
 _LIKELY_HEADER_BYTES = 512
 _TAR_END = 2 * tarfile.BLOCKSIZE
+_MOST_ZEROS = _TAR_END + 2 * tarfile.RECORDSIZE  # `tar -A` pads a tar that was padded already.
 _SMALL_MEMBER = 1 << 20
 _WALKED_AT_ONCE = 8 << 20
 
@@ -177,23 +178,31 @@ def walk_tar(location: str, size: int) -> Iterator[tuple[str, tarfile.TarInfo, I
 def _tar_files(file: Any) -> Iterator[tuple[str, tarfile.TarInfo]]:
     """A hard link comes with the entry of the file that it names."""
     earlier: dict[str, tarfile.TarInfo] = {}
-    with tarfile.open(fileobj=file, mode="r:") as archive:
-        for info in archive:
-            if info.isfile() or (info.islnk() and info.linkname in earlier):
-                earlier[info.name] = info if info.isfile() else earlier[info.linkname]
-                yield info.name, earlier[info.name]
-            elif not info.isdir():
-                raise tarfile.TarError(f"{info.name} is a link; pack with `tar --dereference`")
-        _require_tar_end(file, archive.offset)
+    start: int | None = 0
+    while start is not None:
+        file.seek(start)
+        with tarfile.open(fileobj=file, mode="r:") as archive:
+            for info in archive:
+                if info.isfile() or (info.islnk() and info.linkname in earlier):
+                    earlier[info.name] = info if info.isfile() else earlier[info.linkname]
+                    yield info.name, earlier[info.name]
+                elif not info.isdir():
+                    raise tarfile.TarError(f"{info.name} is a link; pack with `tar --dereference`")
+            start = _next_tar(file, archive.offset)
 
 
-def _require_tar_end(file: Any, offset: int) -> None:
-    """tarfile takes any header that it cannot read for the end, which would lose the rest."""
-    file.seek(offset)
-    rest = file.read(_TAR_END + tarfile.RECORDSIZE)
-    if rest.strip(b"\0"):
-        raise tarfile.TarError(f"the header at byte {offset:,} is damaged")
-    if len(rest) < _TAR_END:
-        raise tarfile.TarError(f"it is cut short at byte {offset + len(rest):,}")
-    if len(rest) == _TAR_END + tarfile.RECORDSIZE:
-        raise tarfile.TarError(f"it has more zeros from byte {offset:,} than tar ends a file with")
+def _next_tar(file: Any, end: int) -> int | None:
+    """Where a tar starts that was joined to the one that stops at `end`.
+
+    tarfile stops at any header that it cannot read, which would lose the rest.
+    """
+    file.seek(end)
+    rest = file.read(_MOST_ZEROS)
+    zeros = len(rest) - len(rest.lstrip(b"\0"))
+    if zeros == _MOST_ZEROS:
+        raise tarfile.TarError(f"it has more zeros from byte {end:,} than tar ends a file with")
+    if zeros == len(rest) < _TAR_END:
+        raise tarfile.TarError(f"it is cut short at byte {end + len(rest):,}")
+    if zeros < _TAR_END:
+        raise tarfile.TarError(f"the header at byte {end:,} is damaged")
+    return end + zeros - zeros % tarfile.BLOCKSIZE if zeros < len(rest) else None

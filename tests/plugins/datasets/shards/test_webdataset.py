@@ -2,6 +2,7 @@ import gzip
 import io
 import os
 import pickle
+import subprocess
 import sys
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
@@ -87,6 +88,47 @@ def test_json_text_and_masks(tmp_path):
     refused(shard_spec(path, {"label": "cls"}), "00000 has no member 'cls'", "mask.png")
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        [2**53 + 1, 0.5, 2, 3],
+        [2**53 + 1, 1, 0.5, 3],
+        [2**63 + 1, 2**63 + 3, 2, 3],
+        [2**63 + 1, -1, 2, 3],
+        [[2**53 + 1, 1], [1, 2], [0.5, 1], [1, 1]],
+    ],
+)
+def test_integers_in_json_are_exact(tmp_path, values):
+    path = write_shards(tmp_path, [{"png": picture(0), "json": {"id": it}} for it in values], 2)
+    dataset = {"type": "webdataset", "fields": {"id": "json.id"}}
+    halves = [dataset | {"path": path.replace("*", it)} for it in ("000", "001")]
+    for whole in (dataset | {"path": path}, {"type": "concat", "datasets": halves}):
+        ids = registry.build({"dataset": whole, "batch_size": 4}).batch(0)["id"]
+        assert (ids if isinstance(ids, list) else ids.tolist()) == values
+
+
+def test_where_tells_large_integers_in_json_apart(tmp_path):
+    samples = [{"png": picture(0), "json": {"id": it}} for it in (2**53 + 1, 0.5, 2**53, 3)]
+    dataset = {"fields": {"id": "json.id"}, "where": {"id": 2**53}}
+    assert numbers(registry.build(shard_spec(write_shards(tmp_path, samples, 2), dataset))) == [2]
+
+
+@pytest.mark.parametrize("per_shard", [1, 2, 3, 5, 6])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "mv train-000.tar all.tar; tar -Af all.tar train-*",
+        "mv train-000.tar all.tar; for shard in train-*; do tar -Af all.tar $shard; done",
+        "cat train-* > all.tar",
+    ],
+)
+def test_shards_that_were_joined_into_one(tmp_path, command, per_shard):
+    expected, _ = whole(write_shards(tmp_path, sorted_by_class(12), per_shard))
+    subprocess.run(command, shell=True, cwd=tmp_path, check=True)
+    batch, _ = whole(tmp_path / "all.tar")
+    assert_same([batch["image"], batch["label"]], [expected["image"], expected["label"]])
+
+
 def test_a_tar_that_was_packed_from_a_folder(tmp_path):
     members = [("./a.b/1.cls", b"\xef\xbb\xbf7\r\n"), ("./a.b/._1.PNG", b"litter"), ("README", b"")]
     members += [("./a.b/2.PNG", picture(2)), ("./a.b/1.PNG", picture(1)), ("./a.b/2.cls", b"3")]
@@ -163,8 +205,8 @@ def test_each_shard_is_read_once_for_its_index(shards, tmp_path, indexes, reads)
     assert len({table.columns["image"].digest() for table in tables}) == 1
     assert "label" not in webdataset(path=shards, label=False).columns
     assert not reads()
-    for file in indexes.glob("*/[!.]*"):
-        file.write_bytes(file.read_bytes()[:-1] + b"?")
+    for file in indexes.glob("*.cache"):
+        file.write_bytes(file.read_bytes().replace(b"0", b"1"))
     assert webdataset(path=shards).labels.tolist() == tables[0].labels.tolist()
 
 
