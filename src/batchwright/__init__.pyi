@@ -52,6 +52,7 @@ from .errors import some_of as some_of
 from .errors import suggest as suggest
 from .memory import require_memory as require_memory
 from .pipelines.pipeline import Pipeline as Pipeline
+from .registry.choosing.class_facts import ClassFacts as ClassFacts
 from .registry.components import Component as Component
 from .registry.components import collate as collate
 from .registry.components import dataset as dataset

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from batchwright.errors import BatchwrightError, SpecError
 from batchwright.registry.catalog import BUILT_IN, Catalog
-from batchwright.registry.choosing.rows import Choice, DatasetStage
+from batchwright.registry.choosing.rows import DatasetStage, RowChooser
 from batchwright.registry.components import Component, Kind
 from batchwright.registry.documents.arguments import check
 from batchwright.registry.documents.document import Document, KeyPath
@@ -77,7 +77,7 @@ class Binder:
             if isinstance(choice.classes, str) and _takes(component, "classes", ["name"]):
                 stage.classes_file, choice.classes = choice.classes, None
                 del stage.keywords["classes"]
-            stage.choice = Choice.at(choice, self.document, at)
+            stage.choice = RowChooser.at(choice, self.document, at)
         stage.place = self.document.place(at)
         self.stages[at], self.specs[at] = stage, ComponentSpec(type=shown, **filled)
 

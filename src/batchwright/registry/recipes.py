@@ -6,7 +6,7 @@ from typing import Any, Literal
 from batchwright.errors import SpecError, suggest
 from batchwright.registry.binding import Binder
 from batchwright.registry.catalog import BUILT_IN, Catalog
-from batchwright.registry.choosing.rows import Choice
+from batchwright.registry.choosing.rows import RowChooser
 from batchwright.registry.components import Kind
 from batchwright.registry.documents.arguments import check
 from batchwright.registry.documents.document import Document, KeyPath
@@ -33,7 +33,7 @@ class Recipe:
     place: str
     settings: SplitSpec
     dataset: Stage | None
-    choice: Choice
+    choice: RowChooser
     transforms: tuple[Stage, ...]
     sampler: Stage
     collate: Stage
@@ -53,7 +53,7 @@ class Recipes:
     by_split: dict[str | None, Recipe]
     providers: dict[str, list[str]]
     """The transforms that give each kind of field, for advice."""
-    choice: Choice
+    choice: RowChooser
     """The top-level keys, which apply to every split's dataset."""
 
     def choose(self, split: str | None) -> Recipe:
@@ -103,7 +103,7 @@ def read_recipes(document: Document, catalog: Catalog) -> Recipes:
     providers: dict[str, list[str]] = {}
     for _, component in catalog.entries("transform"):
         providers.setdefault(str(component.traits.gives), []).append(component.name)
-    return Recipes(filled, by_split or {None: top}, providers, Choice.at(spec, document, ()))
+    return Recipes(filled, by_split or {None: top}, providers, RowChooser.at(spec, document, ()))
 
 
 def _parts(splits: Any) -> list[tuple[KeyPath, dict[str, Any]]]:
@@ -181,7 +181,7 @@ def _recipe(
     if top or not spec.splits:  # Otherwise only the splits run, perhaps with masks of their own.
         transforms = give_masks(transforms, settings.masks)
         stages["collate"] = give_collate_masks(stages["collate"], transforms, settings.masks)
-    choice = Choice.at(settings, binder.document, at)
+    choice = RowChooser.at(settings, binder.document, at)
     return Recipe(
         binder.document.place(at), settings, use=use, choice=choice, transforms=transforms, **stages
     )

@@ -12,7 +12,7 @@ from batchwright.pipelines.sampling.dealing import Dealer
 from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.pipelines.sampling.leaks import Opened, Part, require_apart
 from batchwright.pipelines.sampling.numbering import numbered
-from batchwright.registry.choosing.rows import Choice, DatasetStage, PlacedError
+from batchwright.registry.choosing.rows import DatasetStage, PlacedError, RowChooser
 from batchwright.registry.randomness import borrowed_globals, seed_globals, stream_key
 from batchwright.registry.recipes import FOLD_SPLITS, Recipe, Recipes, purpose_of
 from batchwright.registry.spec import fields_of
@@ -128,7 +128,7 @@ def _narrowed(part: Part) -> Part:
     return replace(part, rows=rows, listed=listed or part.listed)
 
 
-def _filters(choice: Choice) -> bool:
+def _filters(choice: RowChooser) -> bool:
     return bool(choice.spec.where or choice.spec.classes)
 
 

@@ -38,7 +38,7 @@ class Chosen(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Choice:
+class RowChooser:
     """The keys that choose rows, in one part of a spec."""
 
     spec: ChoiceSpec
@@ -46,7 +46,7 @@ class Choice:
     seed: Any
 
     @classmethod
-    def at(cls, given: ChoiceSpec, document: Document, at: KeyPath) -> "Choice":
+    def at(cls, given: ChoiceSpec, document: Document, at: KeyPath) -> "RowChooser":
         spec = ChoiceSpec.model_construct(
             where=given.where, classes=given.classes, limit=given.limit
         )
@@ -112,7 +112,7 @@ class Choice:
 class DatasetStage(Stage):
     """A dataset's component, with the keys that the spec gives beside its arguments."""
 
-    choice: Choice
+    choice: RowChooser
     classes_file: str | None = None
     """Holds the list for the component's own argument `classes`."""
 
