@@ -4,17 +4,13 @@ import logging
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from copy import deepcopy
 from itertools import takewhile
 from typing import NamedTuple
 
-import numpy as np
-
-from batchwright.data.batches import Batch, with_images
+from batchwright.data.batches import Batch
 from batchwright.data.buffers import fresh
-from batchwright.data.column import Column
 from batchwright.data.images import is_pixels
-from batchwright.errors import DataError, SpecError
+from batchwright.errors import SpecError
 from batchwright.pipelines.cache.budget import MemoryBudget
 from batchwright.pipelines.cache.encoded import share_folder
 from batchwright.pipelines.cache.folder import FolderRows
@@ -23,11 +19,10 @@ from batchwright.pipelines.cache.key import NoKey
 from batchwright.pipelines.cache.origins import Origins
 from batchwright.pipelines.cache.store import Cache
 from batchwright.pipelines.ops.caching import Cached, Siblings, Sliced
-from batchwright.pipelines.ops.chunk import Chunk, Op
+from batchwright.pipelines.ops.chunk import Op
 from batchwright.pipelines.ops.slicing import Pace
 from batchwright.pipelines.ops.stages import Apply
 from batchwright.pipelines.planning.probe import Finding
-from batchwright.pipelines.planning.trial import job_of
 from batchwright.pipelines.sampling.index import Integers
 from batchwright.registry.recipes import Recipe
 from batchwright.registry.spec import CacheSpec
@@ -37,7 +32,6 @@ _log = logging.getLogger("batchwright")
 
 _DECODED_BYTES_AT_ONCE = 16 << 20
 _CACHED_BYTES_AT_ONCE = 64 << 20
-_ROWS_TRIED = 32
 
 
 class _Prefix(NamedTuple):
@@ -149,20 +143,18 @@ def _prefixes(findings: list[Finding]) -> list[_Prefix]:
     # What is done by role depends on the episode, and not on the row alone.
     pure = list(takewhile(lambda it: it.traits.pure and not it.traits.by_role, stages))
     stops = [at for at, stage in enumerate(pure, 2) if not stage.traits.cheap]
-    if not stops or not (batches := _trial(findings[: stops[-1]])):
+    if not stops:
         return []
     first = stops[0] - 1  # Leading cheap stages run each time.
     for start in range(first, stops[-1]):
-        found = (_prefix(findings, batches, start, stop) for stop in stops if stop > start)
+        found = (_prefix(findings, start, stop) for stop in stops if stop > start)
         if prefixes := [prefix for prefix in found if prefix]:
             return prefixes
     return []
 
 
-def _prefix(
-    findings: list[Finding], batches: list[Batch | None], start: int, stop: int
-) -> _Prefix | None:
-    before, after = batches[start - 1], batches[stop - 1]
+def _prefix(findings: list[Finding], start: int, stop: int) -> _Prefix | None:
+    before, after = findings[start - 1].batch, findings[stop - 1].batch
     if before is None or after is None:
         return None
     changed = {field for finding in findings[start:stop] for field in finding.changed}
@@ -177,26 +169,3 @@ def _prefix(
     size = max(sum(len(it.memory) for it in packed), 1)
     shapes = [it.shapes[0] for it in packed]
     return _Prefix(start, stop, after, forms, shapes, size) if forms else None
-
-
-def _trial(findings: list[Finding]) -> list[Batch | None]:
-    """The columns that each op gives for the first row that can be read, the same on every rank."""
-    source = findings[0].op.source
-    items = np.linspace(0, len(source.index) - 1, _ROWS_TRIED).astype(np.int64)
-    zero = np.zeros(1, np.int64)
-    for item in np.unique(items):
-        chunk, batches = Chunk(job_of(zero), source.index.rows_of(zero + item), zero, zero), []
-        with suppress(DataError):
-            for finding in findings:
-                batch = with_images((chunk := finding.op(chunk)).data)
-                batches.append(_snapshot(batch) if isinstance(batch, dict) else None)
-            return batches
-    return []
-
-
-def _snapshot(batch: Batch) -> Batch:
-    """The next stage may change an array in place."""
-    return {
-        field: deepcopy(it) if not isinstance(it, Column) and form_of(it) else it
-        for field, it in batch.items()
-    }
