@@ -149,11 +149,12 @@ def test_a_closed_pipelines_memory_is_freed_while_other_workers_live(photos, chi
     file = first.plan.cached.cache.memory._identity
     stages = ["load_images", "roll_dice", *AUGMENT[1:]]
     with registry.build(folder_spec(photos, stages, loader={"workers": 1})) as second:
-        list(second)
+        next(batches := iter(second))
         assert children()
         assert holders(file) == [os.getpid()]
         first.close()
         assert not holders(file)
+        batches.close()
 
 
 def test_a_forked_reader_outlives_the_close_of_its_parent(photos):

@@ -95,7 +95,7 @@ def test_files_and_arrays_go_through_one_list_of_transforms(tmp_path, glyphs, mo
     }
     pipeline = registry.build(spec)
     batch = pipeline.batch(0)
-    assert pipeline.plan.cached.is_complete
+    assert pipeline.cache_info().samples == pipeline.num_samples
     assert_same(pipeline.batch(0), registry.build(spec | {"cache": False}).batch(0))
     alone = [
         everything(parts[name], transforms=transforms)[0]["image"] for name in ("glyphs", "photos")

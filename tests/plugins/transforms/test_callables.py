@@ -36,7 +36,7 @@ def test_the_draws_are_the_same_for_any_workers_and_new_in_each_epoch(photos, na
     with registry.build(spec | {"loader": {"workers": 2}}) as forked:
         assert_same(epochs(forked), expected)
     assert not torch.equal(first[0]["image"], second[0]["image"])
-    assert inline.plan.cached.is_complete
+    assert inline.cache_info().samples == inline.num_samples
     assert_same(registry.build(inline.spec).batch(0), first[0])
 
 

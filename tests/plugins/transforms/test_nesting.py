@@ -54,7 +54,7 @@ def test_views_replace_the_image_and_share_one_cache_entry(photos):
     assert set(batch) == {"path", "label", "global", "weak"}
     assert (batch["global"].shape, batch["weak"].shape) == ((5, 2, 3, 16, 16), (5, 3, 8, 8))
     assert len(batch["global"].flatten(0, 1).unique(dim=0)) == 10
-    assert pipeline.plan.cached.is_complete
+    assert pipeline.cache_info().samples == pipeline.num_samples
     assert pipeline.plan.is_compact(pipeline.plan.prepare(pipeline.job(0))[0])  # Still fused.
     assert_same(registry.build(pipeline.spec).batch(0), batch)
     assert picture(pipeline).width > 6 * 128
