@@ -217,6 +217,24 @@ def test_a_loop_that_leaves_each_epoch_early_resumes_by_its_count():
     assert_same(list(loader), epochs(build())[1])
 
 
+@pytest.mark.parametrize("trainer", ["lightning", "fabric"])
+@pytest.mark.parametrize(
+    ("place", "counts", "done"),
+    [({"epoch": 1, "offset": 12}, [1, 1, 0, 1], 6), ({"epoch": 2}, [1, 1, -1, 0], 8)],
+)
+def test_what_a_trainer_saved_in_format_2_resumes(trainer, place, counts, done):
+    state, whole = build().state_dict() | place, Run(trainer)
+    state["order"] = state["order"][:2] + counts
+    run = Run(trainer, 1, json.dumps(state), place["epoch"])
+    for step in range(4 * STEPS):
+        batch = whole.step()
+        assert step < done or run.step() == batch
+        if step % STEPS == STEPS - 1:
+            whole.leave_loop()
+            if step >= done:
+                run.leave_loop()
+
+
 def test_steps_run_across_epochs_and_go_on_where_they_stopped():
     pipeline, expected = build(), [batch for epoch in epochs(build(), 3) for batch in epoch]
     assert_same(list(pipeline.steps(3)) + list(pipeline.steps(0)), expected[:3])
