@@ -79,6 +79,16 @@ def test_where(where, expected):
     assert rows({"where": where}, dataset=Animals()) == expected
 
 
+@pytest.mark.parametrize("keys", [{"where": {"label": "ant"}}, {"limit": {"per_class": 3}}])
+def test_rows_that_are_chosen_by_label_must_have_that_label(keys):
+    class Mislabelled(Animals):
+        def __getitem__(self, row):
+            return super().__getitem__(row) | ({"label": 1} if row == 4 else {})
+
+    with pytest.raises(bw.BatchwrightError, match=r"has the label 1.*say 0"):
+        rows(keys, dataset=Mislabelled())
+
+
 def test_the_keys_work_in_every_place():
     @bw.dataset
     def theirs():

@@ -165,6 +165,8 @@ def _labels_and_names(dataset: Dataset) -> tuple[Integers, list[str]]:
     if dataset.labels is None:
         problem = getattr(dataset, "problem", None) or "the dataset has no such `labels`."
         raise DataError(f"this needs one class per sample, but {problem}")
+    if isinstance(dataset, Labelled):
+        dataset.checks_samples = True  # A wrong label would choose a wrong row, and say nothing.
     if dataset.classes is None:
         return own_classes(dataset.labels, None)
     return dataset.labels, dataset.classes
