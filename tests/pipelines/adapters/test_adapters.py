@@ -132,6 +132,13 @@ def test_workers_do_not_overwrite_what_a_slow_reader_has_yet_to_read(prefetch):
     assert seen == list(range(31))
 
 
+def test_persistent_workers_end_with_their_loader(children):
+    loader = registry.build(numbers_spec(4)).dataloader(**WORKERS["fork-persistent"])
+    assert (len(list(loader)), len(children())) == (4, 2)
+    del loader
+    assert not children()
+
+
 def test_adapters_share_one_cursor(spec):
     pipeline, expected = registry.build(spec), epochs(registry.build(spec), 4)
     foreign = DataLoader(pipeline.datapipe(), batch_size=None, **WORKERS["fork-persistent"])

@@ -147,9 +147,10 @@ class PipelineLoader(DataLoader[Any]):
         self.multiprocessing_context = worker_context(self.multiprocessing_context)
         yield from delivered(runtime, self._started())
 
+    @without_torch_modes
     def _started(self) -> Iterator[Any]:
         self.dataset.is_led = True
         try:
-            return without_torch_modes(super().__iter__)()
+            return super().__iter__()
         finally:
             self.dataset.is_led = False
