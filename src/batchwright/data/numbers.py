@@ -30,6 +30,8 @@ def exact_array(values: Sequence[Any]) -> NDArray[Any]:
     Where no type of number holds every value, the array has Python objects.
     """
     array = np.array(values)
+    if array.dtype == np.uint64:  # NumPy picks a twin of the type, which torch refuses.
+        return array.view(np.uint64)
     if array.dtype != np.float64 or not (np.abs(array) >= EXACT_IN_FLOAT).any():
         return array
     objects = np.array(values, object)

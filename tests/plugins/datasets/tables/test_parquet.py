@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from arrow_support import (
     NAMES,
@@ -254,3 +255,29 @@ assert "pyarrow" not in sys.modules
 sys.modules["pyarrow"] = None
 opened()"""
     assert "pip install 'batchwright[parquet]'" in python("-c", script, check=False).stderr
+
+
+@pytest.mark.parametrize("pattern", ["", "**/*.parquet"])
+def test_what_spark_sets_aside_is_not_read(tmp_path, pattern):
+    folder = tmp_path / "_out"
+    pd.DataFrame({"n": [1, 2], "site": ["a", "b"]}).to_parquet(folder, partition_cols=["site"])
+    shutil.copytree(folder, tmp_path / "draft")
+    shutil.copytree(tmp_path / "draft", folder / "_temporary" / "0" / "task_1")
+    batch, _ = everything({"type": "parquet", "path": folder / pattern})
+    assert {**batch, "n": batch["n"].tolist()} == pq.read_table(folder).to_pydict()
+    assert len(everything({"type": "parquet", "path": folder / "_temporary"})[0]["n"]) == 2
+    for site in "ab":
+        shutil.rmtree(folder / f"site={site}")
+    refused(spec_of(folder), "unfinished")
+
+
+def test_where_and_split_by_find_any_column(tmp_path):
+    columns = {"AGE": [10, 20, 30, 40], "Kind": list("abab"), "n": range(4)}
+    dataset = write(tmp_path / "a.parquet", columns) | {"label_column": "kind", "keep": ["n"]}
+    halves = {"train": {"where": {"kind": "a"}}, "val": {"where": {"kind": "b"}}}
+    spec = {"dataset": dataset, "where": {"age": {"gt": 10}}, "splits": halves, "batch_size": 9}
+    batch = registry.build(spec, split="val").batch(0)
+    assert (list(batch), batch["n"].tolist()) == (["label", "n"], [1, 3])
+    spec |= {"split_by": "kind", "splits": {"a": {}, "b": {}}}
+    assert registry.build(spec, split="a").batch(0)["n"].tolist() == [2]
+    refused({"dataset": dataset, "where": {"agee": 1}}, "where.agee", "'AGE'")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from arrow_support import write
 
@@ -117,3 +118,48 @@ def test_damage_anywhere_gives_an_error_that_names_the_file_or_else_bytes(tmp_pa
             refusals.append(str(error))
     assert len(refusals) > 50
     assert [it for it in refusals if str(path) not in it] == []
+
+
+@pytest.mark.parametrize("codec", ["none", "snappy", "zstd"])
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("use_dictionary", [False, True])
+def test_a_damaged_page_header_gives_the_right_bytes_or_an_error(
+    tmp_path, codec, version, use_dictionary
+):
+    written = [None if at == 5 else np.random.default_rng(at).bytes(20 + at) for at in range(16)]
+    options = {"compression": codec, "data_page_version": version, "use_dictionary": use_dictionary}
+    options |= {"write_page_checksum": True, "write_statistics": False}
+    write(
+        path := tmp_path / "a", {"image": written}, data_page_size=99, write_batch_size=8, **options
+    )
+    chunk, good = pq.read_metadata(path).row_group(0).column(0), path.read_bytes()
+    refusals = 0
+    for at in {*range(4, 36), *range(chunk.data_page_offset, chunk.data_page_offset + 32)}:
+        for byte in (0, 255, *(good[at] ^ 1 << bit for bit in range(8))):
+            data = good[:at] + bytes([byte]) + good[at + 1 :]
+
+            def fetch(start, size, data=data):
+                return data[start : start + size]
+
+            try:
+                found = pages.locate(fetch, 4, chunk.total_compressed_size, chunk.compression, 1)
+                values = found.read(np.arange(len(found.spans)), fetch)
+            except Exception:
+                values = []
+            refusals += len(values) != 16  # The footer's count of rows shows that too.
+            assert values == written or len(values) != 16, (at, byte)
+    assert refusals > 100
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+def test_bit_packed_levels_that_spark_lists_but_does_not_use(tmp_path, is_used):
+    written = [b"a", b"bc"] * 4
+    options = {"use_dictionary": False, "compression": "none", "write_statistics": False}
+    write(path := tmp_path / "a.parquet", {"image": written}, **options)
+    data = path.read_bytes().replace(b"\x19\x25\x06\x00", b"\x19\x25\x08\x00")  # The footer's list.
+    if is_used:
+        data = data.replace(b"\x15\x10\x15\x00\x15\x06", b"\x15\x10\x15\x00\x15\x08")
+    path.write_bytes(data)
+    assert "BIT_PACKED" in pq.read_metadata(path).row_group(0).column(0).encodings
+    assert column(path).reads_whole_blocks == is_used
+    assert is_used or column(path).values() == written

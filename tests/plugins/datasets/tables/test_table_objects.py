@@ -16,6 +16,7 @@ from arrow_support import (
     files_of,
     hugging_face,
     png,
+    whole,
 )
 from PIL import Image
 from support import assert_same, noise, refused
@@ -202,3 +203,22 @@ def test_what_only_resembles_a_table_is_read_by_index(mapped):
     assert registry.build(spec, dataset=pd.Series([4, 5])).batch(0).tolist() == [4, 5]
     pipeline = registry.build(spec | {"transforms": ["load_images"]}, dataset=Own(mapped.data))
     assert pipeline.batch(0)["own"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("embedded", [True, False])
+@pytest.mark.parametrize("mode", ["L", "1", "RGB"])
+def test_the_mode_of_a_hugging_face_image_applies(photos, tmp_path, embedded, mode):
+    data = hugging_face(photos, embedded).cast_column("image", datasets.Image(mode=mode))
+    data.to_parquet(tmp_path / "a.parquet")
+    expected = [np.array(it["image"].convert("RGB")) for it in data]
+    for dataset in ({"type": "table", "data": data}, {"type": "parquet", "path": tmp_path}):
+        pipeline = registry.build({"dataset": dataset, "transforms": ["load_images"]})
+        assert_same([batch["image"][0].numpy() for batch in pipeline], expected)
+
+
+@pytest.mark.slow
+def test_a_selection_from_over_two_gibibytes_of_text():
+    chunk = pa.table({"text": ["a" * (1 << 26), "b"], "words": [["c" * (1 << 26)], ["d"]]})
+    table = datasets.table.InMemoryTable(pa.concat_tables([chunk] * 33))
+    data = datasets.Dataset(table, fingerprint="large").select([65, 1])
+    assert whole(data)[0] == {"text": ["b", "b"], "words": [["d"], ["d"]]}

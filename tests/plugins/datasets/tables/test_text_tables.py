@@ -199,3 +199,27 @@ def test_episodes_from_lists_and_tables(source, kind, tmp_path):
         {"dataset": dataset, "transforms": stages, "sampler": {"type": "episodic", "n_way": 2}}
     ).batch(0)
     assert (sorted(batch["class"]), batch["xq"].shape) == (["x", "y"], (2, 1, 8, 8, 3))
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [("t.tsv", "{}\t{}"), ("t.txt", "{}\t{}"), ("t.csv", "{};{}"), ("t.tsv", "{1}\t{0}")],
+)
+def test_commas_in_the_labels_of_a_table_without_a_header(source, tmp_path, name, line):
+    pairs = list(
+        zip(NAMES, ["tench, Tinca tinca", "goldfish, Carassius", "hen, Gallus"], strict=True)
+    )
+    (tmp_path / name).write_text("".join(line.format(*pair) + "\n" for pair in pairs))
+    assert rows({"type": "csv", "path": tmp_path / name}) == pairs
+
+
+@pytest.mark.parametrize("options", [{}, {"keep": []}, {"numbers": ["AGE"]}])
+def test_where_finds_a_column_by_its_heading(source, options):
+    dataset = source("csv", "file,label,AGE\né.png,a,9\ndir/a.png,b,10\n", **options)
+    assert rows(dataset | {"where": {"age": {"ge": 10}}}) == [("dir/a.png", "b")]
+
+
+@pytest.mark.parametrize("cell", [2**63, "0.5", "1e30"])
+def test_a_number_that_does_not_fit_its_type(source, cell):
+    dataset = source("csv", f"file,label,n\né.png,a,{cell}\n", numbers={"n": "int64"})
+    refused({"dataset": dataset}, "rows:2", "does not fit int64")

@@ -173,7 +173,7 @@ def open_parquet(path: str | list[str]) -> TableSource:
     _require_pyarrow("parquet")
     from batchwright.plugins.datasets.tables.arrow.parquet import ParquetFiles
 
-    return ParquetFiles(bw.storage.expand(path, PARQUET_ENDINGS))
+    return ParquetFiles([path] if isinstance(path, str) else path, PARQUET_ENDINGS)
 
 
 def open_jsonl(path: str | list[str], encoding: str | None) -> TableSource:

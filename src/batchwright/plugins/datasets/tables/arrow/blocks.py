@@ -13,7 +13,7 @@ from batchwright.plugins.datasets.tables.arrow import pages
 from batchwright.plugins.datasets.tables.arrow.pages import Integers
 
 _SMALLEST_KEPT = 1 << 20
-_FORMAT = 1
+_FORMAT = 2
 
 
 class Block(NamedTuple):

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
 from copy import copy
 from typing import Any
 
@@ -12,7 +13,10 @@ from numpy.typing import NDArray
 
 import batchwright as bw
 
+NOT_CONVERTIBLE = (pa.ArrowException, OverflowError, UnicodeError, TypeError)
+
 _EXACT_IN_FLOAT = 2**53
+_LONGEST_KEY = 64
 _ROWS_AT_ONCE = 1 << 14
 
 
@@ -50,12 +54,26 @@ class Values(bw.Column):
         return digest.digest()
 
 
+def array_of(values: Any, from_pandas: bool = False) -> Any:
+    """As `pa.array`, which by itself takes no integer from 2**63 up."""
+    try:
+        return pa.array(values, from_pandas=from_pandas)
+    except OverflowError:
+        if any(isinstance(it, float) and it == it for it in values):  # It would be cut.
+            raise
+        return pa.array(values, pa.uint64(), from_pandas=from_pandas)
+
+
 def to_field(array: pa.ChunkedArray) -> Any:
     if isinstance(array.type, pa.FixedShapeTensorType) and not array.null_count:
         return array.combine_chunks().to_numpy_ndarray().copy()
     array = plain(array)
     if is_text(array.type) and not array.null_count:
         return to_texts(array)
+    if getattr(array.type, "tz", None):
+        return bw.ZonedTimes(array.to_numpy().copy(), pa.scalar(0, array.type).as_py().tzinfo)
+    if is_fixed_bytes(array.type) and array.type.byte_width > _LONGEST_KEY:
+        return array.to_pylist()  # As `load_images` takes them.
     numbers = _numbers(array)
     return Values(array) if numbers is None else numbers
 
@@ -65,11 +83,51 @@ def plain(array: pa.ChunkedArray) -> pa.ChunkedArray:
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):
         return plain(pa.chunked_array([it.storage for it in array.chunks], kind.storage_type))
+    if pa.types.is_run_end_encoded(kind):
+        return plain(pc.run_end_decode(array))
+    array = _without_views(array)
     if pa.types.is_dictionary(kind):
-        return plain(array.cast(kind.value_type))
-    if pa.types.is_decimal(kind):
-        return array.cast(pa.string()).cast(pa.float64())
-    return array.cast(pa.large_string()) if str(kind) == "string_view" else array
+        return plain(array.cast(_widened(kind.value_type)))
+    return _from_decimals(array) if pa.types.is_decimal(kind) else array
+
+
+def take(array: pa.ChunkedArray, rows: NDArray[np.int64]) -> pa.ChunkedArray:
+    """Arrow's own `take` joins all the chunks first, which fails beyond 2 GiB of text."""
+    is_wanted = np.zeros(len(array), bool)
+    is_wanted[rows] = True
+    wanted = _without_views(array).filter(is_wanted).cast(_widened(array.type))
+    return wanted.take(is_wanted.cumsum()[rows] - 1)
+
+
+def _without_views(array: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Few of Arrow's functions take text or bytes in the form that polars gives them."""
+    return array.cast(_widened(array.type)) if "_view" in str(array.type) else array
+
+
+def _widened(kind: pa.DataType) -> pa.DataType:
+    """The same type, with its text and bytes at 64-bit offsets."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _widened(kind.value_type), kind.ordered)
+    if pa.types.is_struct(kind):
+        return pa.struct([it.with_type(_widened(it.type)) for it in kind])
+    if isinstance(kind, pa.ListType | pa.LargeListType):
+        return pa.large_list(_widened(kind.value_type))
+    return pa.large_string() if is_text(kind) else pa.large_binary() if is_bytes(kind) else kind
+
+
+def _from_decimals(array: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Floats, unless they would round whole numbers: databases store long keys as decimals."""
+    floats = array.cast(pa.string()).cast(pa.float64())
+    if array.type.scale or not _is_beyond_floats(floats):
+        return floats
+    for kind in (pa.int64(), pa.uint64()):
+        with suppress(pa.ArrowInvalid):
+            return array.cast(kind)
+    return array
+
+
+def _is_beyond_floats(floats: pa.ChunkedArray) -> bool:
+    return bool((pc.max(pc.abs(floats)).as_py() or 0) >= _EXACT_IN_FLOAT)
 
 
 def to_texts(array: pa.ChunkedArray, prefix: str = "") -> bw.Texts:
@@ -81,7 +139,7 @@ def to_texts(array: pa.ChunkedArray, prefix: str = "") -> bw.Texts:
 
 
 def _numbers(array: pa.ChunkedArray) -> NDArray[Any] | None:
-    """Numbers and times, or lists of them that are all as long. A null number becomes NaN."""
+    """Numbers and times without a zone, or equally long lists of them. A null becomes NaN."""
     kind, types = array.type, pa.types
     if is_list(kind):
         sizes = pc.min_max(pc.list_value_length(array)).as_py()
@@ -91,9 +149,9 @@ def _numbers(array: pa.ChunkedArray) -> NDArray[Any] | None:
         return None if inner is None else inner.reshape(len(array), -1, *inner.shape[1:])
     if array.null_count and (types.is_boolean(kind) or types.is_integer(kind)):
         array = array.cast(pa.float64(), safe=False)
-        if (pc.max(pc.abs(array)).as_py() or 0) >= _EXACT_IN_FLOAT:
+        if _is_beyond_floats(array):
             return None
-    elif not (is_number(kind) or types.is_timestamp(kind) or types.is_duration(kind)):
+    elif not (is_number(kind) or types.is_duration(kind) or getattr(kind, "tz", "") is None):
         return None
     numbers: NDArray[Any] = array.to_numpy()
     return numbers.copy()  # The caller may go on to change a DataFrame in place.
@@ -115,8 +173,14 @@ def is_bytes(kind: pa.DataType) -> bool:
     return str(kind) in ("binary", "large_binary", "binary_view")
 
 
+def is_fixed_bytes(kind: pa.DataType) -> bool:
+    """More often a key than an image."""
+    return bool(pa.types.is_fixed_size_binary(kind))
+
+
 def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+    return isinstance(kind, lists | pa.ListViewType | pa.LargeListViewType)
 
 
 def leaves(kind: pa.DataType) -> Iterator[pa.DataType]:

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 import batchwright as bw
 from batchwright.plugins.datasets.listings import clean_path, existing
 from batchwright.plugins.datasets.tables.arrow import fields
+from batchwright.plugins.datasets.tables.arrow.pillow import InMode
+from batchwright.plugins.datasets.tables.arrow.schemas import image_mode
 
 if TYPE_CHECKING:
     from batchwright.plugins.datasets.tables.arrow.source import ArrowSource
@@ -37,19 +39,30 @@ def path_and_image(
             f"{source.parts[0]}: the column {name!r} holds neither paths nor images. Set "
             "`image_column` to another, or to false."
         )
-    held = bytes_or_paths(source, name, column, root)
-    if isinstance(held, bw.Texts):
-        return {"path": held}
-    return {"path": _row_names(source, name, column.paths), "image": held}
+    held = _held(source, name, column, root)
+    path = held if isinstance(held, bw.Texts) else _row_names(source, name, column.paths)
+    image = _in_mode(source, name, held)
+    return {"path": path} if image is path else {"path": path, "image": image}
 
 
 def bytes_or_paths(source: "ArrowSource", name: str, column: Stored, root: str | None) -> Any:
+    return _in_mode(source, name, _held(source, name, column, root))
+
+
+def _in_mode(source: "ArrowSource", name: str, held: bw.Texts | bw.Encoded) -> Any:
+    if not (mode := image_mode(source.schema, name)):
+        return held
+    encoded = bw.storage.EncodedFiles(held) if isinstance(held, bw.Texts) else held
+    return encoded.with_sources(lambda it: InMode(it, mode))
+
+
+def _held(source: "ArrowSource", name: str, column: Stored, root: str | None) -> Any:
     if column.paths is None or column.has_bytes.all():
         return column.encoded
     rows = np.flatnonzero(~column.has_bytes & column.paths.is_valid().to_numpy())
     if not len(rows):
         return column.encoded
-    files = paths(source, name, column.paths.take(rows), root, rows)
+    files = paths(source, name, fields.take(column.paths, rows), root, rows)
     if len(rows) == len(column.has_bytes):
         return files
     order = np.arange(len(column.has_bytes))

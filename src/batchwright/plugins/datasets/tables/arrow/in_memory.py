@@ -1,6 +1,5 @@
 """Tables that a program already holds: DataFrames, Arrow tables and Hugging Face datasets."""
 
-import io
 import os
 import zlib
 from functools import cached_property
@@ -14,13 +13,19 @@ from numpy.typing import NDArray
 from PIL import Image
 
 import batchwright as bw
-from batchwright.plugins.datasets.tables.arrow.fields import Values, plain
+from batchwright.plugins.datasets.tables.arrow.fields import (
+    NOT_CONVERTIBLE,
+    Values,
+    array_of,
+    plain,
+    take,
+)
 from batchwright.plugins.datasets.tables.arrow.images import Stored
+from batchwright.plugins.datasets.tables.arrow.pillow import lossless_file
 from batchwright.plugins.datasets.tables.arrow.source import ArrowSource, require_distinct_columns
 
 _BLOCK_ROWS = 256
 _ROWS_IN_CHECKSUM = 32
-_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
 class InMemory(ArrowSource):
@@ -44,20 +49,18 @@ class InMemory(ArrowSource):
         return {name: self._stored(name) if name in late else self._column(name) for name in names}
 
     def _column(self, name: str) -> Any:
-        column = self._table.column(name)
-        return self._objects.get(name) or (
-            column if self._rows is None else column.take(self._rows)
-        )
+        column = self._objects.get(name) or self._table.column(name)
+        return column if self._rows is None else take(column, self._rows)
 
     def _stored(self, name: str) -> Stored:
         column, rows = self._table.column(name), self._rows
         encoded, paths = _Held(self._table, name, self._version), None
         has_bytes = encoded.array.is_valid().to_numpy()
         if pa.types.is_struct(column.type) and column.type.get_field_index("path") >= 0:
-            paths = pc.struct_field(column, "path")
+            paths = plain(pc.struct_field(column, "path"))
         if rows is None:
             return Stored(encoded, paths, has_bytes)
-        return Stored(encoded.take(rows), paths and paths.take(rows), has_bytes[rows])
+        return Stored(encoded.take(rows), paths and take(paths, rows), has_bytes[rows])
 
     def identities(self, name: str) -> tuple[list[str], NDArray[np.int64]]:
         """A name from the contents keeps the rows of two tables apart."""
@@ -139,20 +142,14 @@ def from_pandas(frame: Any) -> InMemory:
         elif hasattr(values, "cat"):
             values = values.cat.as_ordered()
         try:
-            columns[str(name)] = pa.array(values, from_pandas=True)
-        except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
+            columns[str(name)] = array_of(values, from_pandas=True)
+        except NOT_CONVERTIBLE:
             columns[str(name)], objects[str(name)] = pa.nulls(len(frame)), list(values)
     table = pa.table(columns)
     return InMemory(table, table.schema, objects=objects)
 
 
 def _storable(value: Any) -> Any:
-    """A Pillow image becomes a lossless file, so that `load_images` treats it as any other."""
-    if not isinstance(value, Image.Image):
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
-    file = io.BytesIO()
-    if value.mode in _PNG_MODES:
-        value.save(file, "PNG", compress_level=0, exif=value.info.get("exif", b""))
-    else:
-        (value if value.mode in ("I", "I;16B", "F") else value.convert("RGB")).save(file, "TIFF")
-    return file.getvalue()
+    if isinstance(value, Image.Image):
+        return lossless_file(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -10,10 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 import batchwright as bw
+from batchwright.plugins.datasets.tables.arrow.fields import NOT_CONVERTIBLE, array_of
 from batchwright.plugins.datasets.tables.arrow.source import ArrowSource
 from batchwright.storage.lines import lines_of
-
-_NOT_CONVERTIBLE = (pa.ArrowException, OverflowError, UnicodeError, TypeError)
 
 
 class JsonLines(ArrowSource):
@@ -73,8 +72,8 @@ class JsonLines(ArrowSource):
 
 def _converted(values: list[Any]) -> pa.ChunkedArray | None:
     try:
-        column = pa.array(values)
-    except _NOT_CONVERTIBLE:
+        column = array_of(values)
+    except NOT_CONVERTIBLE:
         return None
     return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
 

@@ -1,5 +1,6 @@
 """Labels and class names from a typed column."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,6 +33,11 @@ def stored_labels(source: "ArrowSource", name: str, column: Any, are_lists: bool
     column = fields.plain(column)
     if pa.types.is_null(column.type) or pa.types.is_boolean(column.type):
         column = column.cast(pa.int8())
+    elif pa.types.is_float16(column.type):
+        column = column.cast(pa.float32())
+    elif fields.is_bytes(column.type) or fields.is_fixed_bytes(column.type):
+        with suppress(pa.ArrowInvalid):
+            column = column.cast(pa.large_binary()).cast(pa.large_string())
     if not (fields.is_number(column.type) or fields.is_text(column.type)):
         raise _unfit(source, name, "are neither numbers nor text. Convert them")
     distinct = column.unique()

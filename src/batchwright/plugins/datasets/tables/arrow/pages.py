@@ -21,7 +21,8 @@ Header = dict[int, Any]
 """By the field numbers of PageHeader in parquet.thrift: 1 type, 2 size, 3 stored size, 4 CRC."""
 
 _CODECS = {"SNAPPY": "snappy", "ZSTD": "zstd", "GZIP": "gzip", "BROTLI": "brotli"}
-_ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE"}
+_ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
+_PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8
 _DATA, _DICTIONARY, _DATA_V2 = 0, 2, 3
 _SNAPPY_WINDOW = 1 << 16
 _HEADER_BYTES = 1 << 10
@@ -89,6 +90,12 @@ def first_page_size(fetch: Fetch, start: int, size: int) -> int:
     return int(next(_headers(fetch, start, start + size))[0][2])
 
 
+def has_usual_levels(fetch: Fetch, start: int, size: int, depth: int) -> bool:
+    """Whether the first page of data marks its nulls in the way that `locate` reads."""
+    header = next(it for it, _ in _headers(fetch, start, start + size) if it[1] != _DICTIONARY)
+    return not depth or header[1] == _DATA_V2 or header[5][3] == _RLE
+
+
 def divide(fetch: Fetch, start: int, size: int, least: int) -> list[tuple[int, int, int]]:
     """The start, size and row count of runs of pages that `locate` can take on their own."""
     runs = [[start, 0, 0]]
@@ -113,23 +120,29 @@ def locate(fetch: Fetch, start: int, size: int, compression: str, depth: int) ->
         kind, page_size, page_codec = header[1], header[2], codec
         if kind == _DATA_V2:  # Its levels come first, and are never compressed.
             skip = header[8][5]
+            _require(skip >= 0 and not header[8][6])
             levels, stored = stored[:skip], stored[skip:]
             offset, page_size = offset + skip, page_size - skip
             page_codec = codec if header[8].get(7, True) and page_size else None
+        _require(page_codec != "snappy" or _varint(stored, 0)[0] == page_size)
         page, at = _decompress(stored, page_size, page_codec), 0
+        _require(len(page) == page_size)
         if kind == _DICTIONARY:
             dictionary = _plain_spans(page, 0, header[7][1], plain_size)
         else:
             count, encoding = _count_and_encoding(header)
             if kind == _DATA:
+                _require(not depth or header[5][3] == _RLE)
                 at = 4 + _LENGTH.unpack_from(page)[0] if depth else 0
                 levels = page[4:at]
             found = np.full((count, 2), -1)
             is_set = _integers(levels, depth.bit_length(), count) == depth
-            if (present := int(is_set.sum())) and encoding:
-                found[is_set] = dictionary[_integers(page[at + 1 :], page[at], present)]
-            elif present:
+            present = int(is_set.sum())
+            _require(kind == _DATA or header[8][2] == count - present)
+            if encoding == _PLAIN:
                 found[is_set] = _plain_spans(page, at, present, plain_size)
+            elif present:
+                found[is_set] = dictionary[_integers(page[at + 1 :], page[at], present)]
             spans.append(found)
         if page_codec == "snappy":
             pieces += _snappy_pieces(stored, offset)
@@ -139,9 +152,18 @@ def locate(fetch: Fetch, start: int, size: int, compression: str, depth: int) ->
     return ValueMap.of(compression, np.array(pieces, np.int64), np.concatenate(spans))
 
 
+def _require(holds: bool) -> None:
+    """No checksum covers a page's header, so all that it says is compared with the page."""
+    if not holds:
+        raise ValueError("a page does not match its header")
+
+
 def _count_and_encoding(header: Header) -> tuple[int, int]:
-    """The encoding is 0 for plain values, and otherwise they are places in the dictionary."""
-    return (header[5][1], header[5][2]) if header[1] == _DATA else (header[8][1], header[8][4])
+    """Values that are not `_PLAIN` are places in the dictionary."""
+    _require(header[1] in (_DATA, _DATA_V2))
+    inner, key = (header[5], 2) if header[1] == _DATA else (header[8], 4)
+    _require(inner[key] in (_PLAIN, _PLAIN_DICTIONARY, _RLE_DICTIONARY))
+    return inner[1], inner[key]
 
 
 def _headers(fetch: Fetch, at: int, end: int) -> Iterator[tuple[Header, int]]:
@@ -173,8 +195,7 @@ def _plain_spans(page: memoryview, at: int, count: int, page_start: int) -> Inte
         (size,) = _LENGTH.unpack_from(page, at)
         spans.append((page_start + at + 4, size))
         at += 4 + size
-    if at > len(page):
-        raise ValueError("a value runs past its page")
+    _require(at <= len(page) and not any(page[at:]))  # fastparquet pads a page with zeros.
     return np.array(spans, np.int64).reshape(-1, 2)
 
 
@@ -193,6 +214,7 @@ def _integers(data: memoryview, width: int, count: int) -> Integers:
             values = int.from_bytes(data[at : at + size], "little")
         numbers[done : done + run] = values
         at, done = at + size, done + run
+    _require(not width or not any(data[at:]))
     return numbers
 
 
@@ -233,6 +255,7 @@ def _thrift_struct(data: Any, at: int) -> tuple[dict[int, Any], int]:
     number = 0
     while tag := data[at]:
         number, kind, at = number + (tag >> 4), tag & 15, at + 1
+        _require(tag >> 4 > 0)
         if kind in (1, 2):
             fields[number] = kind == 1
         elif kind in (4, 5, 6):

@@ -21,18 +21,26 @@ from batchwright.plugins.datasets.tables.arrow.blocks import (
     open_parquet,
     reading,
 )
+from batchwright.plugins.datasets.tables.arrow.fields import is_fixed_bytes
 from batchwright.plugins.datasets.tables.arrow.images import Stored
 from batchwright.plugins.datasets.tables.arrow.schemas import class_names, holds_bytes
 from batchwright.plugins.datasets.tables.arrow.source import ArrowSource
 
 _LARGEST_BLOCK, _SMALLEST_PART = 128 << 20, 32 << 20
 _PAGE_FOR_ONE_ROW = (256 << 10, 4 << 20)  # Bounds on the most to unpack, which is 32 rows' worth.
-_INDEX_FORMAT = 1
+_INDEX_FORMAT = 2
+_SET_ASIDE = re.compile(r"/_[^/=]*(/|$)")
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 
 class ParquetFiles(ArrowSource):
-    def __init__(self, files: list[str]) -> None:
+    def __init__(self, patterns: list[str], endings: tuple[str, ...]) -> None:
+        files = [it for it in bw.storage.expand(patterns, endings) if _is_data(it, patterns)]
+        if not files:
+            raise bw.DataError(
+                f"{patterns[0]} has Parquet files only under names that start with `_`, as an "
+                "unfinished job leaves them. Write it again, or name the files."
+            )
         for location in files:
             with reading(location):
                 schema, self._first = (file := open_parquet(location)).schema_arrow, location
@@ -111,7 +119,20 @@ class ParquetFiles(ArrowSource):
                 schema = pa.unify_schemas([schema, table.schema], promote_options="permissive")
             except pa.ArrowException as error:
                 raise _unlike(file, self._first, str(error)) from error
-        return pa.concat_tables(tables, promote_options="permissive")
+        try:
+            return pa.concat_tables(tables, promote_options="permissive")
+        except pa.ArrowInvalid as error:  # Such as a large integer, where another file has floats.
+            raise _unlike("another file", self._first, str(error)) from error
+
+
+def _is_data(file: str, patterns: list[str]) -> bool:
+    """Spark keeps drafts under names such as `_temporary`, which are read only if named."""
+    if "/_" not in file:
+        return True
+    folders = [it for it in patterns if file.startswith(f"{it.rstrip('/')}/")]
+    if folders:
+        return not _SET_ASIDE.search(file, len(max(folders, key=len).rstrip("/")))
+    return "/_temporary/" not in file or any("/_temporary/" in it for it in patterns)
 
 
 def _partition(file: str) -> dict[str, str]:
@@ -142,7 +163,8 @@ def _index(names: list[str], late: list[str], location: str, version: bw.storage
         note: dict[str, Any] = {"rows": file.metadata.num_rows, "blocks": {}, "nulls": {}}
         wanted = {}
         for name in names:
-            if not (holds_bytes(kind := schema.field(name).type) and name in late):
+            kind = schema.field(name).type
+            if name not in late or not (holds_bytes(kind) or is_fixed_bytes(kind)):
                 wanted[name] = name
                 continue
             leaf = leaves[f"{name}.bytes" if pa.types.is_struct(kind) else name]
@@ -170,7 +192,7 @@ def _index(names: list[str], late: list[str], location: str, version: bw.storage
 def _blocks(location: str, file: pq.ParquetFile, leaf: int) -> Iterator[tuple[Any, ...]]:
     """The fields of a `Block`, after `file`, for each row group or each part of a large one."""
     fetch, column = partial(bw.storage.read_range, location), file.schema.column(leaf)
-    has_small_pages = None
+    depth, has_small_pages, has_usual_levels = column.max_definition_level, None, None
     for group in range(file.metadata.num_row_groups):
         if not (rows := file.metadata.row_group(group).num_rows):
             continue
@@ -181,7 +203,12 @@ def _blocks(location: str, file: pq.ParquetFile, leaf: int) -> Iterator[tuple[An
         is_located = column.physical_type == "BYTE_ARRAY" and pages.can_locate(
             codec, chunk.encodings
         )
-        if is_located and size > _LARGEST_BLOCK:
+        # Spark lists this for levels that it does not store. Saved states count its groups whole.
+        if is_located and "BIT_PACKED" in chunk.encodings:
+            if has_usual_levels is None:
+                has_usual_levels = pages.has_usual_levels(fetch, start, size, depth)
+            is_located = has_usual_levels
+        elif is_located and size > _LARGEST_BLOCK:
             runs = pages.divide(fetch, start, size, _SMALLEST_PART)
             if sum(run[2] for run in runs) != rows:
                 raise ValueError("its pages and its footer count different rows")
@@ -192,14 +219,7 @@ def _blocks(location: str, file: pq.ParquetFile, leaf: int) -> Iterator[tuple[An
                 has_small_pages = pages.first_page_size(fetch, start, size) <= most
             by_row = has_small_pages
         for run in runs:
-            yield (
-                group,
-                leaf,
-                *run,
-                codec if is_located else None,
-                column.max_definition_level,
-                by_row,
-            )
+            yield (group, leaf, *run, codec if is_located else None, depth, by_row)
 
 
 def _nulls(file: pq.ParquetFile, leaf: int) -> list[int]:

@@ -34,10 +34,18 @@ def may_be_images(schema: pa.Schema, column: str) -> bool:
     return holds_bytes(schema.field(column).type) and kind in (None, "Image", "Value")
 
 
+def image_mode(schema: pa.Schema, column: str) -> str | None:
+    """The mode that Hugging Face converts this column's images to."""
+    feature = _feature(schema, column)
+    return feature.get("mode") if isinstance(feature, dict) else None
+
+
 def is_categorical(schema: pa.Schema, column: str) -> bool:
     """Whether a dictionary's order was chosen, and is not just that in which values came up."""
     described = (schema.pandas_metadata or {}).get("columns", [])
-    return getattr(schema.field(column).type, "ordered", False) or any(
+    kind = schema.field(column).type
+    is_ordered = getattr(kind.value_type if is_list(kind) else kind, "ordered", False)
+    return is_ordered or any(
         (it["name"], it["pandas_type"]) == (column, "categorical") for it in described
     )
 

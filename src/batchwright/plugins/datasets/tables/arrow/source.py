@@ -56,7 +56,8 @@ class ArrowSource(TableSource):
         with_bytes = [at for at, it in enumerate(self.headings) if may_be_images(self.schema, it)]
         structs = [at for at in with_bytes if pa.types.is_struct(types[at])]
         texts = [at for at, kind in enumerate(types) if fields.is_text(kind)]
-        found = self.find(_BYTES_NAMES, with_bytes)
+        fixed = [at for at, kind in enumerate(types) if fields.is_fixed_bytes(kind)]
+        found = self.find(_BYTES_NAMES, with_bytes + fixed)
         if found is None:
             found = self.find([*PATH_NAMES, "image_file_name"], texts + structs)
         return self._only(structs or with_bytes, "images", "image") if found is None else found
@@ -83,6 +84,8 @@ class ArrowSource(TableSource):
     def load(self, image: int | None, labels: list[int], others: Iterable[int]) -> None:
         chosen = [at for at in dict.fromkeys([image, *labels, *others]) if at is not None]
         late = [at for at in chosen if self.has_bytes(at) and at not in labels]
+        if image is not None and fields.is_fixed_bytes(self.schema.field(image).type):
+            late.append(image)
         read = self.read(*([self.headings[at] for at in it] for it in (chosen, late, labels)))
         self._columns = {at: read[self.headings[at]] for at in chosen}
 
