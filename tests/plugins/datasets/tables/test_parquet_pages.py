@@ -155,7 +155,7 @@ def test_a_damaged_page_header_gives_the_right_bytes_or_an_error(
 def test_bit_packed_levels_that_spark_lists_but_does_not_use(tmp_path, is_used):
     written = [b"a", b"bc"] * 4
     options = {"use_dictionary": False, "compression": "none", "write_statistics": False}
-    write(path := tmp_path / "a.parquet", {"image": written}, **options)
+    write(path := tmp_path / "a.parquet", {"image": written}, data_page_version="1.0", **options)
     data = path.read_bytes().replace(b"\x19\x25\x06\x00", b"\x19\x25\x08\x00")  # The footer's list.
     if is_used:
         data = data.replace(b"\x15\x10\x15\x00\x15\x06", b"\x15\x10\x15\x00\x15\x08")

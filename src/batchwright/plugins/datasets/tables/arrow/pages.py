@@ -136,7 +136,9 @@ def locate(fetch: Fetch, start: int, size: int, compression: str, depth: int) ->
                 at = 4 + _LENGTH.unpack_from(page)[0] if depth else 0
                 levels = page[4:at]
             found = np.full((count, 2), -1)
-            is_set = _integers(levels, depth.bit_length(), count) == depth
+            depths = _integers(levels, depth.bit_length(), count)
+            _require(depths.max(initial=0) <= depth)
+            is_set = depths == depth
             present = int(is_set.sum())
             _require(kind == _DATA or header[8][2] == count - present)
             if encoding == _PLAIN:
