@@ -1,6 +1,7 @@
 """Arrays and tables of every kind of value, and of sizes that cannot fit."""
 
 import pickle
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -137,6 +138,18 @@ def test_errors_over_many_classes_are_short():
         assert len(refused({"dataset": arrays(label=names) | {"classes": classes}}, part)) < 300
 
 
+@pytest.mark.parametrize("shape", [(4, 1 << 20), (4, 512, 512, 4)])
+def test_build_takes_memory_in_proportion_to_a_batch(tmp_path, shape):
+    np.save(tmp_path / "rows.npy", np.ones(shape, np.uint8))
+    spec = {"dataset": {"type": "arrays", "path": tmp_path / "rows.npy"}, "batch_size": 1}
+    registry.build(spec)  # It imports and compiles.
+    tracemalloc.start()
+    registry.build(spec).state_dict()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 16 << 20
+
+
 UNDER_A_CAP = """
 import resource, sys
 import numpy as np
@@ -159,6 +172,7 @@ for spec in (
 """
 
 
+@pytest.mark.slow
 def test_what_cannot_fit_is_refused_from_its_size(tmp_path):
     with zipfile.ZipFile(tmp_path / "huge.npz", "w") as archive:
         archive.writestr("image.npy", b"")

@@ -76,6 +76,6 @@ def _values(index: Index) -> Iterator[list[Any]]:
     if (table := index.table) is None:
         return
     for columns in (table.columns, {k: it for k, it in table.columns.items() if k != "source"}):
-        yield contents(columns)
+        yield list(contents(columns))
         if table.labels is not None and index.paths is None:
-            yield contents({**columns, "label": Texts.of(_names(index).tolist())})
+            yield list(contents({**columns, "label": Texts.of(_names(index).tolist())}))

@@ -1,9 +1,10 @@
 """One split's view of a dataset: its rows, labels and classes, known without decoding anything."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -157,7 +158,7 @@ def _identities(paths: Texts, hard_links: bool = False) -> Integers:
     return files if entries is None else files[entries]
 
 
-def contents(columns: Mapping[str, Any]) -> list[Any]:
+def contents(columns: Mapping[str, Any]) -> Iterator[Any]:
     """What stands for a table in its checksum: its paths, or else some of its rows."""
     late = [
         np.frombuffer(it.checksum(), np.uint8) for it in columns.values() if isinstance(it, Encoded)
@@ -165,21 +166,26 @@ def contents(columns: Mapping[str, Any]) -> list[Any]:
     if isinstance(paths := columns.get("path"), Texts):
         if paths.selections:
             paths = Texts.of(replace(paths, prefix=""))
-        return [paths.data, paths.offsets.astype("<i8", copy=False), *late]
-    parts: list[Any] = []
-    for _, column in sorted(columns.items()):
-        if isinstance(column, ZonedTimes):
-            column = column.instants
-        if not isinstance(column, Encoded):
-            spread = np.linspace(0, len(column) - 1, _ROWS_IN_DIGEST).astype(int)
-            parts += _arrays_in(to_values(take(column, spread)))
-    return parts + late
+        yield from (paths.data, paths.offsets.astype("<i8", copy=False))
+    else:
+        for _, column in sorted(columns.items()):
+            if not isinstance(column, Encoded):
+                yield from _some_rows(column.instants if isinstance(column, ZonedTimes) else column)
+    yield from late
 
 
-def checksum(rows: Integers | None, labels: Integers | None, values: list[Any]) -> str:
+def _some_rows(column: Any) -> Iterator[NDArray[Any]]:
+    spread = np.linspace(0, len(column) - 1, _ROWS_IN_DIGEST).astype(int)
+    # Arrays go one at a time, since each may be as large as a batch.
+    are_arrays = isinstance(to_values(take(column, spread[:1]))[0], np.ndarray)
+    for rows in spread[:, None] if are_arrays else [spread]:
+        yield from _arrays_in(to_values(take(column, rows)))
+
+
+def checksum(rows: Integers | None, labels: Integers | None, values: Iterable[Any]) -> str:
     numbers = [it.astype("<i8", copy=False) for it in (rows, labels) if it is not None]
     total = 0
-    for part in (*numbers, *values):
+    for part in chain(numbers, values):
         total = zlib.crc32(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data, total)
     return f"{total:08x}"
 
