@@ -125,15 +125,15 @@ def _unstacked(value: Any, note: str) -> Iterator[tuple[str, Any]]:
         yield note, value
 
 
-def _normalisations(stages: Sequence[Stage], field: str) -> list[Stage]:
+def _normalisations(stages: Sequence[Stage], field: str) -> list[tuple[Any, Any]]:
     """Those on the way to a field. Of nested lists, take the one named for it, or the first."""
     found = []
     for stage in stages:
         if stage.nested:
             named = (inner for inner in stage.nested if _ROLES.get(field, field) in inner.path)
             found += _normalisations(next(named, stage.nested[0]).stages, field)
-        elif {"mean", "std"} <= stage.keywords.keys():
-            found.append(stage)
+        elif stage.traits.normalizes:
+            found.append(stage.traits.normalizes)
     return found
 
 
@@ -141,8 +141,8 @@ def _picture_of(found: Any, field: str, stages: Sequence[Stage]) -> Image.Image:
     image = torch.as_tensor(found).cpu()
     if image.is_floating_point():
         image = image.float() if image.ndim == 3 else image.float()[None]
-        for stage in reversed(_normalisations(stages, field)):
-            mean, std = (torch.tensor(stage.keywords[it]).view(-1, 1, 1) for it in ("mean", "std"))
+        for pair in reversed(_normalisations(stages, field)):
+            mean, std = (torch.tensor(it).view(-1, 1, 1) for it in pair)
             image = image * std + mean if len(mean) in (1, len(image)) else image
         image = (image * 255).round().permute(1, 2, 0)
     elif image.dtype != torch.uint8:  # A mask: a colour for each class.
@@ -163,7 +163,11 @@ def _label_of(sample: Any, classes: list[str] | None) -> str:
         sample["label"].cpu() if isinstance(sample["label"], torch.Tensor) else sample["label"]
     )
     if classes and label.shape == (len(classes),):
-        return " + ".join(classes[at] for at in np.argsort(-label, kind="stable") if label[at] > 0)
+        # Smoothing gives every class the same small share of a total of 1.
+        is_smoothed = np.isclose(label.sum(), 1, atol=0.01) and label.min() * len(label) < 0.5
+        floor = label.min() * 1.01 if is_smoothed else 0
+        order = np.argsort(-label, kind="stable")
+        return " + ".join(classes[at] for at in order if label[at] > floor)
     is_class = (
         classes and label.ndim == 0 and label.dtype.kind in "iu" and 0 <= label < len(classes)
     )
