@@ -62,6 +62,11 @@ from .registry.hooks import hookimpl as hookimpl
 from .registry.masks import mask_fills as mask_fills
 from .registry.masks import mask_in as mask_in
 from .registry.masks import with_masks as with_masks
+from .registry.recognition import Download as Download
+from .registry.recognition import Guess as Guess
+from .registry.recognition import Hints as Hints
+from .registry.recognition import UnclearLabelsError as UnclearLabelsError
+from .registry.recognition import shared_folder as shared_folder
 from .registry.spec import ComponentSpec as ComponentSpec
 from .registry.spec import Location as Location
 from .registry.spec import Masks as Masks
@@ -69,6 +74,7 @@ from .registry.spec import NestedDataset as NestedDataset
 from .registry.spec import PipelineSpec as PipelineSpec
 from .registry.split_names import SPLIT_WORDS as SPLIT_WORDS
 from .registry.split_names import roles_in as roles_in
+from .registry.split_names import split_of as split_of
 from .registry.stages import Nested as Nested
 from .registry.stages import Stages as Stages
 

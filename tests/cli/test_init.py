@@ -298,11 +298,16 @@ def test_the_tutorial_predicts_masks(run, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "row", [lambda x, *_: f"{x},", lambda x, kind, _: f"{x.upper()}_,{kind}", lambda *_: ""]
+    ("row", "said"),
+    [
+        (lambda x, *_: f"{x},", "no labels"),
+        (lambda x, kind, _: f"{x.upper()}_,{kind}", "no labels"),
+        (lambda *_: "", "no rows"),
+    ],
 )
-def test_a_table_that_gives_no_labels_is_not_passed_over(run, table, row):
+def test_a_table_that_gives_no_labels_is_not_passed_over(run, table, row, said):
     table("id,sort", row)
-    assert_mentions(run("init", "data", status=1), "no labels", "table.csv", "--label none")
+    assert_mentions(run("init", "data", status=1), said, "table.csv", "--label ")
 
 
 @pytest.mark.parametrize("name", ["metadata.csv", "metadata.jsonl"])

@@ -13,7 +13,7 @@ from batchwright import registry, storage
 from batchwright.errors import BatchwrightError, PluginError, SpecError, explain
 from batchwright.registry.components import Component
 from batchwright.registry.documents.document import Document, KeyPath, load
-from batchwright.registry.recipes import Recipes, role_of
+from batchwright.registry.recipes import Recipes
 
 if TYPE_CHECKING:
     from batchwright.pipelines.pipeline import Pipeline
@@ -100,7 +100,9 @@ def read_recipes(spec: str, settings: list[str] | None, plugins: list[Path] | No
 
 def open_pipeline(recipes: Recipes, split: str | None) -> "Pipeline":
     """A command that shows one split takes `train`, another training split, or else the first."""
-    names = sorted(recipes.spec.splits, key=lambda it: (it != "train", role_of(it) != "training"))
+    names = sorted(
+        recipes.spec.splits, key=lambda it: (it != "train", recipes.by_split[it].use != "training")
+    )
     split = split or next(iter(names), None)
     recipes.choose(split)
     from batchwright.pipelines.pipeline import Pipeline

@@ -1,26 +1,18 @@
 """Check a split's rows and classes."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
 from batchwright.data.datasets.classes import split_rotation
 from batchwright.errors import some_of
-from batchwright.inspection.determinism import is_known
+from batchwright.inspection.folders import locations_of
 from batchwright.inspection.problems import Problem
 from batchwright.pipelines.pipeline import Pipeline
 from batchwright.pipelines.sampling.index import Index
-from batchwright.registry.recipes import Recipe, Recipes, role_of
+from batchwright.registry.recipes import Recipe, Recipes
+from batchwright.registry.split_names import SPLIT_WORDS, words_in
 
-_SPLIT = "(train(ing)?|val(id(ation)?)?|test(ing)?)"
-_PICTURES = "(images?|imgs?)"
-_NEVER_A_CLASS = re.compile(
-    rf"(jpeg|png)?{_PICTURES}|annotations|segmentation(class|object)|(?!train$){_SPLIT}\d*"
-    rf"|{_SPLIT}({_PICTURES}|data|set|masks|labels)|{_PICTURES}{_SPLIT}"
-)
-_SELDOM_A_CLASS = re.compile("train|data(set)?|masks|labels|photos|pictures|unlabell?ed")
-_TRAIN_OR_TEST = re.compile(r"(?<![a-z])(train|test)(?:ing)?(?![a-z])")
 _FEWEST_TO_JUDGE = 10
 
 
@@ -51,11 +43,11 @@ def suspect_labels(
     """Labels that come from the wrong table, column or folder."""
     if (counts := pipeline.class_counts) is None or not (total := int(counts.sum())):
         return
-    table = str(recipe.dataset.keywords.get("path")) if recipe.dataset else ""
     present = np.count_nonzero(counts)
-    remedy = "Check the dataset's `root` or `label_column`."
-    if present == 1 and "submission" in table.rpartition("/")[2].lower():
-        message = f"its labels come from {table}, which only shows the form of an answer"
+    remedy = "Check the folder or column that the labels come from."
+    answers = [it for it in locations_of(recipe) if "submission" in it.rpartition("/")[2].lower()]
+    if present == 1 and answers:
+        message = f"its labels come from {answers[0]}, which only shows the form of an answer"
         remedy = "Set `label_column: false`."
     elif not trains or len(pipeline.index) < _FEWEST_TO_JUDGE or present not in (1, total):
         return
@@ -72,16 +64,16 @@ def mixed_splits(split: str | None, index: Index) -> Iterator[Problem]:
     """Folders, shards or Parquet files whose paths differ only by `train` and `test`."""
     if index.paths is None or index.files is None:
         return
-    holders = {
-        path.partition(".parquet#")[0] if ".parquet#" in path else path.rpartition("/")[0]
-        for path in index.paths[index.all_rows()]
-    }
+    paths = index.paths[index.all_rows()]
+    holders = {it.partition("#")[0] if "#" in it else it.rpartition("/")[0] for it in paths}
     alike: dict[str, dict[tuple[str, ...], str]] = {}
     for holder in sorted(holders):
-        shape = re.sub(r"\d+", "", _TRAIN_OR_TEST.sub("*", holder.lower()))
-        alike.setdefault(shape, {}).setdefault(
-            tuple(_TRAIN_OR_TEST.findall(holder.lower())), holder
+        words = words_in(holder)
+        roles = tuple(
+            SPLIT_WORDS[it] for it in words if SPLIT_WORDS.get(it) in ("training", "test")
         )
+        others = " ".join(it for it in words if SPLIT_WORDS.get(it) not in roles)
+        alike.setdefault(f"{others} {len(roles)}", {}).setdefault(roles, holder)
     if mixed := next((list(it.values()) for it in alike.values() if len(it) > 1), None):
         yield Problem(
             "test-in-training",
@@ -92,32 +84,22 @@ def mixed_splits(split: str | None, index: Index) -> Iterator[Problem]:
 
 
 def other_normalisation(recipes: Recipes, splits: Collection[str | None]) -> Iterator[Problem]:
-    """A stage of another package may normalise too, so only splits without any are compared."""
-    uses = {}
+    """Only splits are compared whose stages say what they do to the tensor."""
+    uses: dict[str | None, set[str]] = {}
     for split in filter(None, splits):
-        stages = [it for stage in recipes.choose(split).transforms for it in stage.walk()]
-        if all(map(is_known, stages)) and any(it.name == "to_tensor" for it in stages):
-            uses[split] = {
-                f"mean {it.keywords['mean']} and std {it.keywords['std']}"
-                for it in stages
-                if it.name == "normalize"
-            } or {"nothing"}
-    training = [split for split in recipes.by_split if split and role_of(split) == "training"]
+        traits = [it.traits for stage in recipes.choose(split).transforms for it in stage.walk()]
+        is_opaque = any(it.may_use_global_generators for it in traits)
+        if not is_opaque and any(it.gives == "tensor" for it in traits):
+            pairs = filter(None, (it.normalizes for it in traits))
+            uses[split] = {f"mean {mean} and std {std}" for mean, std in pairs} or {"nothing"}
+    training = [split for split, recipe in recipes.by_split.items() if recipe.use == "training"]
     if not training or not uses.keys() >= set(training):
         return
     trained = {it for split in training for it in uses[split]}
     for split, own in uses.items():
-        if role_of(split) == "evaluation" and own.isdisjoint(trained):
+        if recipes.choose(split).use == "evaluation" and own.isdisjoint(trained):
             message = f"it is normalised by {min(own)}, but training by {min(trained)}"
             yield Problem("other-normalisation", split, message, "Give both the same `normalize`.")
-
-
-def layout_names(classes: list[str]) -> list[str]:
-    """The names that look like folders of a download. One class of many may well be `train`."""
-    plain = {name: re.sub(r"[\W_]", "", name.lower()) for name in classes}
-    sure = [name for name in classes if _NEVER_A_CLASS.fullmatch(plain[name])]
-    likely = [name for name in classes if _SELDOM_A_CLASS.fullmatch(plain[name])]
-    return sure + likely if sure or len(likely) == len(classes) else []
 
 
 def untrained_classes(
@@ -129,11 +111,15 @@ def untrained_classes(
         for split, it in pipelines.items()
         if split and it.classes and it.class_counts is not None
     }
-    trained = {it for split in present if role_of(split) == "training" for it in present[split]}
+    trained = {
+        it for split in present if recipes.choose(split).use == "training" for it in present[split]
+    }
     if not trained or recipes.spec.split_by == "class":
         return
     for split, names in present.items():
-        if role_of(split) == "evaluation" and (new := [it for it in names if it not in trained]):
+        if recipes.choose(split).use == "evaluation" and (
+            new := [it for it in names if it not in trained]
+        ):
             message = f"no training sample has its class(es) {some_of(new)}"
             if recipes.choose(split).settings.dataset:
                 remedy = "Spell them as the training data does, or set `split_by: class`."

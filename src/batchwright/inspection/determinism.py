@@ -70,18 +70,13 @@ def _follow(ops: Sequence[Read | Apply], chunk: Chunk, found: Behaviour) -> None
         elif op.stage.nested:  # Every branch, however rarely it is taken.
             for inner in op.stage.nested:
                 _follow([replace(op, stage=it) for it in inner.stages], chunk, found)
-        elif not is_known(stage := op.stage):
+        else:
+            stage = op.stage
             if _vary(_results(op, chunk, [0] * _REPEATS)):
                 found.unrepeatable.append(f"{stage.place}: {stage.name}")
             elif stage not in found.random and _vary(_results(op, chunk, range(_REPEATS))):
                 found.random.append(stage)
         chunk = op(_copy(chunk, 0))
-
-
-def is_known(stage: Stage) -> bool:
-    """A built-in that runs no code but its own does as its traits say."""
-    is_built_in = stage.func.__module__.startswith("batchwright.")
-    return is_built_in and not stage.traits.may_use_global_generators
 
 
 def _copy(chunk: Chunk, epoch: int) -> Chunk:

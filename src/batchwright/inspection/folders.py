@@ -1,28 +1,34 @@
-"""Compare the splits with the folders that they come from."""
+"""Compare each split with its folder, and with what the installed datasets make of that folder."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache, cached_property
-from itertools import islice
 from typing import Any
 
-from batchwright import storage
-from batchwright.errors import DataError, some_of
-from batchwright.inspection.contents import layout_names
+import numpy as np
+
+from batchwright import registry, storage
+from batchwright.errors import BatchwrightError, DataError, some_of
 from batchwright.inspection.problems import Problem
 from batchwright.pipelines.pipeline import Pipeline
-from batchwright.plugins.datasets.folders import endings_of
-from batchwright.registry.recipes import Recipes
+from batchwright.pipelines.sampling.index import Index
+from batchwright.pipelines.sampling.splits import open_split
+from batchwright.registry.recipes import Recipe, Recipes
+from batchwright.registry.recognition import (
+    Download,
+    Hints,
+    UnclearLabelsError,
+    as_written,
+    shared_folder,
+)
+from batchwright.registry.split_names import SPLIT_WORDS, words_in
 
-_TABLES = (".csv", ".tsv", ".txt", ".jsonl", ".json", ".lst")
-_CELL_EDGE = re.compile(r"[\s,;|:\"'{}\[\]]+")
-_CELL_EDGE_KEEPING_SPACES = re.compile(r"\s*[\t,;|:\"{}\[\]][\s,;|:\"{}\[\]]*")
-_LINES_READ, _TABLES_READ, _EXAMPLES = 2000, 20, 3
-_LARGEST_TABLE = 256 << 20
-_OWN_LAYOUTS = ("omniglot", "torchvision")
+_EXAMPLES, _MOST_PARTS, _FILES_TRIED = 3, 12, 40
+_LARGEST_FILE = 256 << 20
+_PART_WORDS = {*SPLIT_WORDS, "image", "images", "img", "imgs", "jpeg", "annotations"}
+_ASK_INIT = "Let `batchwright init` read the download"
 
 
 class Folders:
@@ -34,101 +40,145 @@ class Folders:
 
     def left_out(self, split: str | None) -> dict[str, Any] | None:
         """The files in this split's folder that no split reads, if it has a folder to list."""
-        if (root := self._root(split)) is None or not (folders := self._list(root)):
+        if (root := self._root(split)) is None or not self._list(root):
             return None
-        files = (f"{folder}{name}" for folder, names in folders.items() for name in names)
-        unused = [file for file in files if f"{root}/{file}" not in self._used]
-        kinds = Counter(os.path.splitext(file)[1].lower() for file in unused)
+        unused = self._unused(root)
+        kinds = Counter(map(_extension, unused))
         return {"count": len(unused), "by_extension": dict(kinds), "examples": unused[:_EXAMPLES]}
 
     def problems(self, split: str | None) -> Iterator[Problem]:
-        pipeline, root = self._pipelines[split], self._root(split)
-        if root is None or pipeline.index.table is None:
+        index, recipe = self._pipelines[split].index, self._recipes.choose(split)
+        if (root := self._root(split)) is None or index.table is None:
             return
-        if "label" not in pipeline.index.table.columns:
-            yield from self._unused_labels(split, root)
-        elif self._arguments(split).keys() >= {"class_order", "extensions"}:
+        if self._has_class_folders(split):
             yield from self._class_folders(split, root)
+        elif "label" not in index.table.columns and not recipe.settings.masks:
+            yield from self._unused_labels(split, root)
 
-    def _arguments(self, split: str | None) -> dict[str, Any]:
-        dataset = self._recipes.choose(split).dataset
-        return {} if dataset is None or dataset.name in _OWN_LAYOUTS else dataset.keywords
+    def _has_class_folders(self, split: str | None) -> bool:
+        """Whether the dataset is given just a folder, whose subfolders have the classes' names."""
+        index = self._pipelines[split].index
+        if index.paths is None or index.labels is None or not index.classes:
+            return False
+        root, name = index.paths.prefix, index.classes[index.labels[0]].partition("/")[0]
+        is_inside = index.name_of(index.all_rows()[0]).startswith(f"{root}{name}/")
+        return is_inside and locations_of(self._recipes.choose(split)) == [root[:-1]]
 
     def _root(self, split: str | None) -> str | None:
-        arguments, paths = self._arguments(split), self._pipelines[split].index.paths
-        if paths is None or "root" not in arguments:
+        index = self._pipelines[split].index
+        if index.paths is None or index.encoded or not (given := index.paths.prefix):
             return None
-        if arguments["root"]:
-            return str(arguments["root"])
-        # The table's own folder may hold much else, so go only as far up as its files do.
-        folders = {storage.parent(path) for path in paths}
-        shared = min(folders)
-        while shared != "/" and not all(f"{it}/".startswith(f"{shared}/") for it in folders):
-            shared = storage.parent(shared)
-        is_below = paths.prefix and f"{shared}/".startswith(paths.prefix)
-        return shared if is_below and storage.exists(paths[:1].tolist()[0]) else None
+        # A table's own folder may hold much else, so go only as far up as its files do.
+        shared = given if self._has_class_folders(split) else shared_folder(index.paths)
+        return shared[:-1] if shared.startswith(given) else None
+
+    def _unused(self, root: str) -> list[str]:
+        files = (folder + name for folder, names in self._list(root).items() for name in names)
+        return [file for file in files if f"{root}/{file}" not in self._used]
 
     @cached_property
     def _used(self) -> set[str]:
-        used = {str(self._arguments(split).get("path")) for split in self._recipes.by_split}
+        used = {it for recipe in self._recipes.by_split.values() for it in locations_of(recipe)}
         for pipeline in self._pipelines.values():
             index = pipeline.index
             if index.paths is not None:  # With `--split`, the other splits' rows are not known.
                 is_whole = index.rows is None or len(self._pipelines) < len(self._recipes.by_split)
                 used.update(index.paths if is_whole else index.paths[index.all_rows()])
-        return used
+        holders = {it.rpartition("/")[0] for it in used}  # An archive is read if a member is.
+        return used | {
+            it[:at] for it in holders for at in range(len(it) + 1) if it[at : at + 1] in "/"
+        }
 
     def _class_folders(self, split: str | None, root: str) -> Iterator[Problem]:
-        index, arguments = self._pipelines[split].index, self._arguments(split)
-        chosen = arguments.get("classes") or self._recipes.spec.classes
-        endings = endings_of(arguments["extensions"])
-        holds = dict.fromkeys(_names_in(root, folders=True), False)
-        for folder, names in self._list(root).items():
-            if name := folder.partition("/")[0]:
-                holds[name] = holds.get(name) or any(it.lower().endswith(endings) for it in names)
-        own = [name for name in index.classes or () if holds.get(name)]
-        if not own:  # The labels do not come from these folders.
-            return
-        wanted = set(index.classes or ()) if chosen else holds
-        if empty := [name for name, has in holds.items() if not has and name in wanted]:
+        index, recipe = self._pipelines[split].index, self._recipes.choose(split)
+        assert index.paths is not None
+        classes, listing = index.classes or [], self._list(root)
+        given = recipe.settings.dataset or self._recipes.spec.dataset
+        is_chosen = bool(self._recipes.spec.classes or getattr(given, "classes", None))
+        endings = tuple(set(map(_extension, index.paths)))
+        filled = {it.partition("/")[0] for it in Download(root, listing=listing).folders(*endings)}
+        empty = [it for it in _names_in(root, folders=True) if it not in filled]
+        if empty := [it for it in empty if it in classes or not is_chosen]:
             yield Problem(
                 "empty-class",
                 split,
                 f"{len(empty):,} class folder(s) have no images",
                 "Fill or delete them, or name the others in `classes`.",
-                [f"{root}/{name}" for name in sorted(empty)],
+                [f"{root}/{name}" for name in empty],
             )
-        if not chosen and (names := layout_names(own)):
-            yield Problem(
-                "layout-classes",
-                split,
-                f"the class(es) {some_of(names)} look like parts of a download, not like classes",
-                "Let `batchwright init` read the download, or point `root` at the folder that "
-                "holds the class folders. If they are classes, list them in `classes`.",
-            )
+        if is_chosen:
+            return
+        remedy = f"{_ASK_INIT}. If they are classes, list them in `classes`."
+        if names := [it for it in classes if it in filled and _names_a_part(it)]:
+            message = f"the class(es) {some_of(names)} look like parts of a download, not classes"
+            yield Problem("layout-classes", split, message, remedy)
+        elif len(filled) <= _MOST_PARTS:
+            with suppress(BatchwrightError):
+                guess = registry.catalog.recognise(Download(root, listing=listing))
+                if guess and "label" not in guess.fields:
+                    message = f"its classes are {some_of(classes)}, but {root} holds {guess.layout}"
+                    yield Problem("layout-classes", split, message, remedy)
 
     def _unused_labels(self, split: str | None, root: str) -> Iterator[Problem]:
-        recipe, paths = self._recipes.choose(split), self._pipelines[split].index.paths
-        if paths is None or recipe.settings.masks or recipe.dataset is None:
-            return
-        stems = set(map(_stem, paths))
-        read = {str(self._arguments(it).get("path")) for it in self._recipes.by_split}
+        """Show the plugins this folder with each file in or beside it, one file at a time."""
+        above, _, name = root.rpartition("/")
+        inside = [f"{name}/{it}" for it in self._unused(root) if "/" not in it]
+        beside = [it for it in _names_in(above) if f"{above}/{it}" not in self._used]
+        listing = {f"{name}/{folder}": names for folder, names in self._list(root).items()}
         classes = {name for it in self._pipelines.values() for name in it.classes or ()}
-        inside = [name for name in self._list(root).get("", ()) if name.lower().endswith(_TABLES)]
-        above = storage.parent(root)
-        tables = [f"{root}/{name}" for name in inside[:_TABLES_READ]] + [
-            f"{above}/{name}" for name in _names_in(above) if name.lower().endswith(_TABLES)
-        ][:_TABLES_READ]
-        headings = {"label", "labels", "class", "target", "category"} | {
-            str(self._arguments(it).get("label_column")).lower() for it in self._recipes.by_split
-        }
-        for table in tables:
-            is_sample = "submission" in table.rpartition("/")[2].lower()
-            if table not in read and not is_sample and _has_labels(table, stems, classes, headings):
-                message = f"its samples have no labels, but {table} seems to hold them"
-                remedy = "Let `batchwright init` read the download, or use the dataset `csv`."
-                yield Problem("unused-labels", split, message, remedy)
+        for file in (*inside[:_FILES_TRIED], *beside[:_FILES_TRIED]):
+            download = Download(above, [file], Hints(classes=classes), listing | {"": beside})
+            if _gives_labels(download, self._pipelines[split].index):
+                message = f"its samples have no labels, but {above}/{file} seems to hold them"
+                yield Problem("unused-labels", split, message, f"{_ASK_INIT}.")
                 return
+
+
+def open_dataset(dataset: dict[str, Any]) -> Index:
+    """A dataset of a guess."""
+    return open_split(registry.validate({"dataset": as_written(dataset)}), None, None)
+
+
+def has_field(index: Index, name: str) -> bool:
+    if name == "label" and index.labels is not None:
+        return bool((index.labels >= 0).any())
+    fields = index.table.columns if index.table else index.read_one(0)
+    return name in fields or f"{name}_path" in fields
+
+
+def locations_of(recipe: Recipe) -> list[str]:
+    """The files and folders that the spec gives to the dataset."""
+    values = recipe.dataset.keywords.values() if recipe.dataset else ()
+    return [it for it in values if isinstance(it, str) and (os.path.isabs(it) or "://" in it)]
+
+
+def _gives_labels(download: Download, own: Index) -> bool:
+    """Whether the named file labels most of these samples, with the spec's classes if any."""
+    file, classes = download.location(download.named[0]), download.hints.classes
+    if os.path.isfile(file) and os.path.getsize(file) > _LARGEST_FILE:
+        return False
+    try:
+        if (guess := registry.catalog.recognise(download)) is None or own.files is None:
+            return False
+        other = open_dataset(guess.datasets["train"])
+    except UnclearLabelsError:
+        return not classes
+    except BatchwrightError:
+        return False
+    if other.files is None or not any(has_field(other, it) for it in guess.fields):
+        return False
+    is_most = 2 * np.isin(own.files, other.files).sum() > min(len(own.files), len(other))
+    return bool(is_most) and (not classes or {*(other.classes or [None])} <= {*classes})
+
+
+def _names_a_part(name: str) -> bool:
+    """As `test`, `train_images` and `JPEGImages` do. One class of many may well be `train`."""
+    words = words_in(name)
+    return _PART_WORDS.issuperset(words) and words not in ([], ["train"])
+
+
+def _extension(file: str) -> str:
+    return os.path.splitext(file)[1].lower()
 
 
 def _listing(root: str) -> dict[str, list[str]]:
@@ -143,31 +193,3 @@ def _names_in(folder: str, folders: bool = False) -> list[str]:
         visible = (it for it in entries if not it.name.startswith((".", "__", "@")))
         return sorted(it.name for it in visible if it.is_dir() == folders)
     return []
-
-
-def _stem(path: str) -> str:
-    return os.path.splitext(path.replace("\\", "/").rpartition("/")[2])[0]
-
-
-def _has_labels(table: str, stems: set[str], classes: set[str], headings: set[str]) -> bool:
-    """Whether rows name these files beside a value: one of `classes`, if any are known."""
-    try:
-        if os.path.isfile(table) and os.path.getsize(table) > _LARGEST_TABLE:
-            return False
-        lines = storage.read_text(table).splitlines()
-    except DataError:
-        return False
-    named, values = 0, set[str]()
-    for line in islice(lines, _LINES_READ):
-        for edge in (_CELL_EDGE_KEEPING_SPACES, _CELL_EDGE):
-            cells = list(filter(None, edge.split(line.strip())))
-            others = [it for it in cells if it not in stems and _stem(it) not in stems]
-            if len(cells) > max(len(others), 1):
-                named += 1
-                values.update(others or cells)
-                break
-    if 2 * named < min(len(stems), len(lines), _LINES_READ) or not named:
-        return False
-    if classes and all(map(str.isdecimal, classes)):  # Any column of a test table may hold digits.
-        return not headings.isdisjoint(_CELL_EDGE.split(lines[0].lower()))
-    return not classes or not classes.isdisjoint(values)

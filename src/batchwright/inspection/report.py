@@ -14,7 +14,7 @@ from batchwright.inspection.contents import (
 from batchwright.inspection.determinism import observe
 from batchwright.inspection.folders import Folders
 from batchwright.inspection.problems import Problem
-from batchwright.inspection.roles import is_for_training, role_problems
+from batchwright.inspection.roles import is_shuffled, role_problems
 from batchwright.inspection.summary import summarize
 from batchwright.pipelines.pipeline import Pipeline
 from batchwright.registry.recipes import Recipes
@@ -32,7 +32,7 @@ def examine(
         }
         behaviour = observe(recipe, pipeline)
         problems += role_problems(split, recipe, pipeline, behaviour.random, split in with_sampler)
-        trains = is_for_training(split, recipe)
+        trains = recipe.use == "training" if recipe.use else is_shuffled(pipeline)
         problems += suspect_labels(split, recipe, pipeline, trains)
         problems += mixed_splits(split, pipeline.index) if trains else ()
         problems += behaviour.problems(split)

@@ -7,7 +7,7 @@ import numpy as np
 from batchwright.errors import some_of
 from batchwright.inspection.problems import Problem
 from batchwright.pipelines.pipeline import Pipeline
-from batchwright.registry.recipes import Recipe, role_of
+from batchwright.registry.recipes import Recipe
 from batchwright.registry.stages import Stage
 
 _EPOCHS_COMPARED = 8
@@ -15,20 +15,20 @@ _FEWEST_TO_JUDGE_MIXING = 100
 _IMBALANCE = 3
 
 
-def is_for_training(split: str | None, recipe: Recipe) -> bool:
-    """Where the name does not tell, by whether it is shuffled."""
-    role = role_of(split) if split else None
-    return role == "training" or not (role or recipe.sampler.name == "sequential")
+def is_shuffled(pipeline: Pipeline) -> bool:
+    """Whether the order changes from epoch to epoch."""
+    order = pipeline.runtime.scheduler.order
+    items = order(0).items
+    return not all(np.array_equal(items, order(it).items) for it in range(1, _EPOCHS_COMPARED))
 
 
 def role_problems(
     split: str | None, recipe: Recipe, pipeline: Pipeline, random: list[Stage], has_sampler: bool
 ) -> Iterator[Problem]:
     """`random` are the stages that augment, and `has_sampler` is whether the spec names one."""
-    role = role_of(split) if split else None
-    if role == "evaluation":
+    if recipe.use == "evaluation":
         yield from _evaluation(split, recipe, random)
-    elif role == "training" or random or recipe.collate.traits.training_only:
+    elif recipe.use == "training" or random or recipe.collate.traits.training_only:
         yield from _training(split, recipe, pipeline, "Set `sampler: random`.")
     elif not has_sampler and len(pipeline.classes or ()) > 1:
         remedy = "Set `sampler: random` to train on it, or `sampler: sequential` to evaluate."
@@ -55,7 +55,11 @@ def _evaluation(split: str | None, recipe: Recipe, random: list[Stage]) -> Itera
     if changers and not recipe.is_episodic:
         message = "it is for evaluation, but repeats, leaves out or blends samples"
         yield Problem("resampled-evaluation", split, message, "Remove these from it.", changers)
-    if recipe.sampler.keywords.get("fixed") is False:
+    if (
+        recipe.is_episodic
+        and recipe.sampler.traits.draws_afresh
+        and not recipe.sampler.traits.fixed
+    ):
         message = "each pass evaluates on other episodes"
         yield Problem("unfixed-episodes", split, message, "Set `fixed: true` in its sampler.")
 
@@ -65,11 +69,10 @@ def _training(
 ) -> Iterator[Problem]:
     scheduler, sampler = pipeline.runtime.scheduler, recipe.sampler
     items = scheduler.order(0).items
-    later = (scheduler.order(epoch).items for epoch in range(1, _EPOCHS_COMPARED))
     if scheduler.is_fixed:
         message = f"{sampler.name} gives the same batches in every epoch"
         yield Problem("unshuffled-training", split, message, "Remove `fixed` from the sampler.")
-    elif items.min() < items.max() and all(np.array_equal(items, it) for it in later):
+    elif items.min() < items.max() and not is_shuffled(pipeline):
         message = f"the sampler {sampler.name} gives the same order in every epoch"
         yield Problem("unshuffled-training", split, message, remedy)
     elif not (recipe.is_episodic or sampler.traits.training_only) and _is_sorted(pipeline, items):

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import pluggy
 
-from batchwright.errors import PluginError, SpecError, explain, suggest
+from batchwright.errors import BatchwrightError, PluginError, SpecError, explain, suggest
 from batchwright.registry import hooks
 from batchwright.registry.components import Component, Kind
+from batchwright.registry.recognition import Download, Guess
 from batchwright.registry.spec import SplitSpec
 
 BUILT_IN = "batchwright"
@@ -87,6 +88,22 @@ class Catalog:
                     "None, or functools.partial of a dataset component with keyword arguments."
                 )
             return offer  # type: ignore[no-any-return]
+        return None
+
+    def recognise(self, download: Download) -> Guess | None:
+        """How to read a download, if a package knows its layout. Built-ins come last."""
+        for package, relay in reversed(self._installed.hooks.items()):
+            try:
+                guess = relay.batchwright_recognise(download=download)
+            except BatchwrightError:
+                raise
+            except Exception as error:
+                message = f"batchwright_recognise of {package} failed: {explain(error)}"
+                raise PluginError(message) from error
+            if isinstance(guess, Guess):
+                return guess
+            if guess is not None:
+                raise PluginError(f"batchwright_recognise of {package} must give a Guess or None.")
         return None
 
     @cached_property

@@ -7,6 +7,7 @@ from typing import Any
 import pluggy
 
 from batchwright.registry.components import Component
+from batchwright.registry.recognition import Download, Guess
 from batchwright.registry.spec import SplitSpec
 
 GROUP = "batchwright"
@@ -26,4 +27,13 @@ def batchwright_dataset(data: Any, spec: SplitSpec) -> partial[Any] | None:
 
     The offer is a dataset component with arguments, such as `partial(frame, data=data)`. If `spec`,
     the split being built, names that component too, the spec gives its other arguments.
+    """
+
+
+@hookspec(firstresult=True)
+def batchwright_recognise(download: Download) -> Guess | None:
+    """Say how to read a download of the package's own layout, or return None. It is optional.
+
+    `init` writes a spec from the guess, and `check` compares a spec with it. If the layout fits
+    but could mean two things, raise a `DataError` that names the option that decides.
     """

@@ -1,6 +1,7 @@
 """The command that looks at a download, and writes a spec that runs on it."""
 
 import os
+import re
 from enum import StrEnum
 from typing import Annotated
 
@@ -10,19 +11,20 @@ from batchwright import registry, storage
 from batchwright.cli.check import print_problem
 from batchwright.cli.options import open_each
 from batchwright.cli.output import progress, say
-from batchwright.errors import BatchwrightError, DataError, SpecError
+from batchwright.errors import BatchwrightError, DataError, SpecError, some_of
 from batchwright.inspection.problems import Problem
 from batchwright.registry.documents.document import Document
+from batchwright.registry.recognition import Download, Guess, Hints
 from batchwright.registry.spec import escape, resolve
 
-Recipe = StrEnum("Recipe", "basic none trivial_augment deit simclr dino")
-Target = StrEnum("Target", "class multi_label number")
+RecipeName = StrEnum("RecipeName", "basic none trivial_augment deit simclr dino")
+TargetKind = StrEnum("TargetKind", "class multi_label number")
 
 _SIGNS_OF_MISREADING = {
     "unused-labels": "Give init the folder that holds both, with the labels in a CSV table; or "
     "pass --label none.",
-    "layout-classes": "Give init the folder that holds the class folders or a table of labels, "
-    "or pass --label folders if these are the classes.",
+    "layout-classes": "Pass --images with the folder that holds the class folders; or --images "
+    "and --masks; or --label folders if these are the classes.",
 }
 
 
@@ -31,7 +33,9 @@ def init(
         str, typer.Argument(help="A download: a folder, archive, table or array file.")
     ],
     out: Annotated[str, typer.Option(help="The spec to write, or - to print it.")] = "spec.yaml",
-    recipe: Annotated[Recipe, typer.Option(help="The training augmentation.")] = Recipe.basic,
+    recipe: Annotated[
+        RecipeName, typer.Option(help="The training augmentation.")
+    ] = RecipeName.basic,
     size: Annotated[int | None, typer.Option(min=1, help="The images' side in a batch.")] = None,
     episodes: Annotated[bool, typer.Option("--episodes", help="Write few-shot episodes.")] = False,
     way: Annotated[int | None, typer.Option(min=1, help="Classes in an episode.")] = None,
@@ -43,31 +47,40 @@ def init(
         str | None,
         typer.Option(metavar="REGEX", help="Its group finds the class in a file's name."),
     ] = None,
-    target: Annotated[Target | None, typer.Option(help="What the labels are.")] = None,
+    target: Annotated[TargetKind | None, typer.Option(help="What the labels are.")] = None,
     file_column: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="The column that names the images.")
+    ] = None,
+    images: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="The images' folder, or a pattern.")
+    ] = None,
+    masks: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="The masks' folder, or a pattern.")
     ] = None,
 ) -> None:
     """Write a spec for your data, and say what was inferred."""
     if out != "-" and os.path.lexists(out):
         raise SpecError(f"{out} exists already. Choose another name with --out.")
-    from batchwright.cli.starter.download import Hints
-    from batchwright.cli.starter.layouts import recognise
-
+    try:
+        re.compile(label_pattern or "")
+    except re.error as error:
+        raise SpecError(f"--label-pattern is not a regular expression: {error}.") from error
     folder = os.path.dirname(os.path.abspath(out))
     storage.recheck_archives()
     with progress("Looking at the data"):
-        hints = Hints(label, label_pattern, target and target.value, file_column)
-        layout = recognise(resolve(escape(data), os.getcwd()), hints)
-        from batchwright.cli.starter.specs import Wishes, make_spec
+        kind = target and target.value
+        hints = Hints(label, label_pattern, kind, file_column, images, masks, recipe.value, size)
+        download = Download.at(resolve(escape(data), os.getcwd()), hints)
+        guess = _recognise(download)
+        from batchwright.cli.starter.specs import EpisodeShape, make_spec
         from batchwright.cli.starter.text import to_yaml
 
-        wishes = Wishes(recipe.value, size, bool(episodes or way or shots), way, shots)
-        spec, notes = make_spec(layout, wishes, folder)
-        text = to_yaml(spec, [f"Read as {layout.name}.", *notes])
+        shape = EpisodeShape(way, shots) if episodes or way or shots or guess.episodic else None
+        spec, notes = make_spec(download, guess, shape, folder)
+        text = to_yaml(spec, [f"Read as {guess.layout}.", *notes])
         sizes, problems = _try(text, folder)
     for problem in problems:
-        if problem.kind in _SIGNS_OF_MISREADING and not label:
+        if problem.kind in _SIGNS_OF_MISREADING and not (label or masks):
             raise DataError(f"{problem.message}. {_SIGNS_OF_MISREADING[problem.kind]}")
     if out == "-":
         print(text, end="")
@@ -77,6 +90,15 @@ def init(
         say(f"{text}\nWrote {out}. {sizes}")
     for problem in problems:
         print_problem(problem, stderr=out == "-")
+
+
+def _recognise(download: Download) -> Guess:
+    if (guess := registry.catalog.recognise(download)) is None:
+        storage.list_folders(download.location(download.named[0]))  # It says what a file lacks.
+        raise DataError(f"no installed dataset reads {some_of(download.named)}. Give their folder.")
+    if "train" not in guess.datasets:
+        raise DataError(f"there are only {some_of(list(guess.datasets))} images. Give their table.")
+    return guess
 
 
 def _try(text: str, folder: str) -> tuple[str, list[Problem]]:

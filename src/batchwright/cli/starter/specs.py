@@ -1,20 +1,25 @@
-"""Turn a recognised layout into a spec with its splits, stages and samplers."""
+"""Turn a guess into a spec with its splits, stages and samplers."""
 
-from dataclasses import dataclass
-from typing import Any
+import re
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchwright import registry
-from batchwright.cli.starter.download import SPLITS, Dataset, Layout
-from batchwright.cli.starter.stages import Stages, choose_stages
-from batchwright.cli.starter.text import relative
-from batchwright.errors import BatchwrightError, DataError, some_of
+from batchwright.cli.starter.stages import ChosenStages, choose_stages
+from batchwright.errors import BatchwrightError, DataError, SpecError, some_of
+from batchwright.inspection.folders import has_field, open_dataset
 from batchwright.pipelines.sampling.index import Index
 from batchwright.pipelines.sampling.splits import open_split
 from batchwright.registry.documents.document import Document
+from batchwright.registry.recognition import Download, Guess, as_written
+from batchwright.registry.split_names import split_of
+
+Keys = dict[str, Any]
 
 _FEWEST_TO_SPLIT = 20
+_MOST_LISTS = 16
 _OPTIONS = {
     "label_column": "--label",
     "image_column": "--file-column",
@@ -23,143 +28,141 @@ _OPTIONS = {
 }
 
 
-@dataclass(frozen=True)
-class Wishes:
-    recipe: str = "basic"
-    size: int | None = None
-    episodes: bool = False
-    way: int | None = None
-    shots: int | None = None
+class EpisodeShape(NamedTuple):
+    way: int | None
+    shots: int | None
 
 
-def make_spec(layout: Layout, wishes: Wishes, folder: str) -> tuple[dict[str, Any], list[str]]:
+def make_spec(
+    download: Download, guess: Guess, episodes: EpisodeShape | None, folder: str
+) -> tuple[Keys, list[str]]:
     """The spec, with paths that start at `folder`, and notes on what was chosen."""
-    datasets = {it: relative(layout.datasets[it], folder) for it in SPLITS if it in layout.datasets}
-    if "train" not in datasets:
-        raise DataError(f"there are only {some_of(list(datasets))} images. Give init their table.")
-    indexes = {split: _open(dataset, folder) for split, dataset in datasets.items()}
-    stages = choose_stages(indexes["train"], wishes.recipe, wishes.size)
-    notes = [*layout.notes, *_unused_columns(layout, indexes["train"], stages), *stages.notes]
-    is_labelled = {split: _has_targets(index, stages) for split, index in indexes.items()}
-    if layout.tables and not is_labelled["train"]:
-        raise DataError(
-            f"found no labels for the images in {some_of(layout.tables)}. A CSV table needs a "
-            "column of the images' names, as their files spell them, and one of labels. Or pass "
-            "--label none."
-        )
-    if is_labelled["train"] and not is_labelled.get("valid", True):
-        for by_split in (datasets, indexes, is_labelled):
-            by_split["predict"] = by_split.pop("valid")  # type: ignore[assignment]
+    hints = download.hints
+    datasets = {it: as_written(guess.datasets[it], folder) for it in _in_order(guess.datasets)}
+    indexes = {split: _open(guess.datasets[split]) for split in datasets}
+    stages = choose_stages(indexes["train"], guess, hints)
+    notes = [*guess.notes, *stages.notes]
+    labelled = [it for it in datasets if any(has_field(indexes[it], f) for f in guess.fields)]
+    if "train" not in labelled and not hints.label:
+        _refuse_unread_labels(download)
+    if "train" in labelled and "valid" in datasets.keys() - labelled:
+        datasets["predict"] = datasets.pop("valid")
         notes.append("The validation images have no labels, so they are the split `predict`.")
-    if wishes.episodes or datasets["train"]["type"] in ("omniglot", "class_list"):
-        labelled = {split: it for split, it in datasets.items() if is_labelled[split]}
-        if layout.split_files and len(datasets) == 1:
-            notes.append(f"Not used: {some_of(layout.split_files, 3)}, which may hold the splits.")
-        return _episodes(labelled, indexes, stages, wishes, notes), notes
-
-    spec: dict[str, Any] = {"seed": 0}
-    splits: dict[str, Any] = {split: {"dataset": it} for split, it in datasets.items()}
-    can_split = is_labelled["train"] and len(indexes["train"]) >= _FEWEST_TO_SPLIT
-    if layout.split_conditions:
-        spec["dataset"] = splits.pop("train")["dataset"]
-        splits = {split: {"where": it} for split, it in layout.split_conditions.items()} | splits
-        if "valid" not in splits and can_split:
-            where = splits.pop("train")
-            splits = {
-                "train": where | {"fraction": 0.9},
-                "valid": where | {"fraction": 0.1},
-            } | splits
-            notes.append("valid is a tenth of the training rows.")
-    elif "valid" not in splits and can_split:
-        spec["dataset"] = splits.pop("train")["dataset"]
-        shares = (
-            {"train": 0.9, "valid": 0.1} if splits else {"train": 0.8, "valid": 0.1, "test": 0.1}
+    if len(datasets) == 1 and not guess.split_rows and (lists := _unread_lists(download, guess)):
+        notes.append(
+            f"These are not the published splits, which {some_of(lists, 3)} may hold, so scores "
+            "will not compare with published ones."
         )
-        splits = {split: {"fraction": share} for split, share in shares.items()} | splits
-        held = " and ".join(list(shares)[1:])
-        notes.append(f"{held}: a tenth of the labelled samples, held out at random.")
-        if layout.split_files and "test" in shares:
-            notes.append(
-                f"These are not the published splits, which {some_of(layout.split_files, 3)} may "
-                "hold, so scores will not compare with published ones."
-            )
-    if layout.group_column and "fraction" in splits["train"]:
-        spec["split_by"] = layout.group_column
-        notes.append(f"Rows with the same {layout.group_column!r} stay in one split.")
-    spec["batch_size"] = 32
+    if episodes:
+        if hints.recipe not in ("basic", "none", "trivial_augment"):
+            raise SpecError(f"--recipe {hints.recipe} is not for episodes. Choose trivial_augment.")
+        classified = {split: datasets[split] for split in labelled}
+        return _episodes(classified, indexes, stages, episodes, notes), notes
+
+    can_cut = "train" in labelled and len(indexes["train"]) >= _FEWEST_TO_SPLIT
+    spec, splits = _splits(datasets, guess, can_cut, notes)
+    if guess.group and "fraction" in splits["train"]:
+        _keep_groups(spec, splits, guess.group, folder, notes)
+    if indexes["train"].labels is None and "collate" in stages.training_keys:
+        raise DataError(f"--recipe {hints.recipe} mixes class labels, and this data has none.")
     loading = [*stages.load, *stages.load_masks]
-    spec |= {"masks": stages.masks} if stages.masks else {}
-    training = {"sampler": _shuffler(indexes["train"]), "transforms": [*loading, *stages.training]}
-    training |= stages.training_keys
-    if indexes["train"].labels is None and "collate" in training:
-        raise DataError(f"--recipe {wishes.recipe} mixes class labels, and this data has none.")
+    spec |= {"batch_size": 32, "masks": stages.masks or [], **guess.keys}
     spec["transforms"] = [*loading, *stages.evaluation]
+    is_streamed = indexes["train"].is_remote and indexes["train"].encoded
+    training = {"sampler": "block_shuffle" if is_streamed else "random"} | guess.training_keys
+    training |= {"transforms": [*loading, *stages.training]} | stages.training_keys
     if list(splits) == ["train"]:
-        is_for_training = is_labelled["train"] or wishes.recipe not in ("basic", "none")
+        is_for_training = "train" in labelled or hints.recipe not in ("basic", "none")
         spec = {"seed": 0, "dataset": datasets["train"]} | spec
         spec |= training if is_for_training else {"sampler": "sequential"}
         notes.append("There are no splits, so build it with registry.build(spec).")
-        return {key: value for key, value in spec.items() if value != []}, notes
-    splits["train"] |= {key: it for key, it in training.items() if it != spec.get(key)}
-    for split in (it for it in datasets if stages.masks and not is_labelled[it]):
-        splits[split] |= {"masks": [], "transforms": [*stages.load, *stages.evaluation]}
-    return {key: value for key, value in spec.items() if value != []} | {"splits": splits}, notes
+    else:
+        splits["train"] |= {key: it for key, it in training.items() if it != spec.get(key)}
+        for split in datasets.keys() - labelled if stages.masks else ():
+            splits[split] |= {"masks": [], "transforms": [*stages.load, *stages.evaluation]}
+        spec["splits"] = splits
+    return {key: value for key, value in spec.items() if value != []}, notes
 
 
-def _open(dataset: Dataset, folder: str) -> Index:
+def _in_order(splits: Keys) -> list[str]:
+    return sorted(splits, key=lambda it: (it != "train", it != "valid"))
+
+
+def _open(dataset: Keys) -> Index:
     try:
-        return open_split(
-            registry.validate(Document({"dataset": dataset}, base=folder)), None, None
-        )
+        return open_dataset(dataset)
     except BatchwrightError as error:
         message = str(error).removeprefix("spec: dataset: ")
         options = [f"`{key}` is {it}" for key, it in _OPTIONS.items() if f"`{key}`" in message]
         raise DataError(message + f" For init, {some_of(options)}." * bool(options)) from error
 
 
-def _has_targets(index: Index, stages: Stages) -> bool:
-    fields = index.table.columns if index.table else {}
-    if stages.masks:
-        return any(name in fields or f"{name}_path" in fields for name in stages.masks)
-    return "label" in fields and (index.labels is None or bool((index.labels >= 0).any()))
-
-
-def _unused_columns(layout: Layout, index: Index, stages: Stages) -> list[str]:
-    dataset = layout.datasets["train"]
-    if dataset["type"] != "parquet" or "label_column" in dataset or _has_targets(index, stages):
-        return []
-    others = [
-        it for it in (index.table.columns if index.table else ()) if it not in ("path", "image")
-    ]
-    if likely := [it for it in others if "label" in it.lower()]:
+def _refuse_unread_labels(download: Download) -> None:
+    tables = download.files(".csv", ".tsv", ".jsonl", ".xlsx")
+    others = download.files(".mat", ".json", ".xml")
+    tables += [it for it in others if re.search("label|anno|truth", it.lower())]
+    if tables := [it for it in tables if "submission" not in it.lower()]:
         raise DataError(
-            f"cannot tell which column holds the labels. Pass one of {some_of(likely, 20)} to "
-            "--label, or pass --label none."
+            f"found no labels for the images in {some_of(tables, 3)}. Write them as a CSV table "
+            "with a row for each image: its name as its file spells it, and its label. Or pass "
+            "--label none."
         )
-    advice = f" If one of {some_of(others, 20)} is, pass it to --label." * bool(others)
-    return [f"No column is marked or named as the label.{advice}"]
 
 
-def _shuffler(index: Index) -> str:
-    return "block_shuffle" if index.is_remote and index.encoded else "random"
+def _unread_lists(download: Download, guess: Guess) -> list[str]:
+    """Files that the dataset does not read, and whose names speak of splits."""
+    return [
+        folder + name
+        for folder, names in download.folders(".txt", ".csv", ".tsv", ".json", ".mat").items()
+        if len(names) <= _MOST_LISTS  # More are the captions or boxes of single pictures.
+        for name in names
+        if split_of(name) or re.search("split|partition|setid", name.lower())
+        if download.location(folder + name) not in guess.datasets["train"].values()
+    ]
+
+
+def _splits(datasets: Keys, guess: Guess, can_cut: bool, notes: list[str]) -> tuple[Keys, Keys]:
+    """The top of the spec, and the rows of each split."""
+    splits: Keys = {split: {"dataset": it} for split, it in datasets.items()}
+    splits |= {split: {"where": it} for split, it in guess.split_rows.items()}
+    if "valid" not in splits and can_cut:
+        held = ["valid"] if len(splits) > 1 else ["valid", "test"]
+        rows = splits["train"] if guess.split_rows else {}
+        splits["train"] = rows | {"fraction": 1 - len(held) / 10}
+        splits |= {split: rows | {"fraction": 0.1} for split in held}
+        notes.append(f"{' and '.join(held)}: a tenth of the labelled samples, held out at random.")
+    shared = {} if "dataset" in splits["train"] else {"dataset": datasets["train"]}
+    return {"seed": 0, **shared}, {split: splits[split] for split in _in_order(splits)}
+
+
+def _keep_groups(spec: Keys, splits: Keys, group: str, folder: str, notes: list[str]) -> None:
+    """What `init` cuts keeps each group whole, even where the download's own splits do not."""
+    spec["split_by"] = group
+    notes.append(f"Rows with the same {group!r} stay together when a split is held out.")
+    with suppress(DataError):
+        open_split(
+            registry.validate(Document(spec | {"splits": splits}, base=folder)), "train", None
+        )
+        return
+    for split in (it for it in splits if "fraction" not in splits[it]):
+        splits[split]["may_share_groups"] = True
+        notes.append(f"The download itself may put one {group!r} in several splits, as in {split}.")
 
 
 def _episodes(
-    datasets: dict[str, Dataset],
+    datasets: Keys,
     indexes: dict[str, Index],
-    stages: Stages,
-    wishes: Wishes,
+    stages: ChosenStages,
+    shape: EpisodeShape,
     notes: list[str],
-) -> dict[str, Any]:
+) -> Keys:
     if "train" not in datasets or indexes["train"].labels is None:
         raise DataError("--episodes needs one class for each image, and this data has none.")
-    if wishes.recipe not in ("basic", "none", "trivial_augment"):
-        raise DataError(f"--recipe {wishes.recipe} is not for episodes. Choose trivial_augment.")
     classes = {split: indexes[split].by_class for split in datasets}
     count = min(map(len, classes.values()))
     smallest = min(int(it.sizes.min()) for it in classes.values())
-    way = wishes.way or min(count, 5)
-    shots = wishes.shots or int(np.clip(smallest // 2, 1, 5))
+    way = shape.way or min(count, 5)
+    shots = shape.shots or int(np.clip(smallest // 2, 1, 5))
     queries = int(np.clip(smallest - shots, 1, 15))
     pick = {"type": "extract_episode", "n_support": shots, "n_query": queries}
     sampler = {"type": "episodic", "n_way": way, "n_episodes": 100}

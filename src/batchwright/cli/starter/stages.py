@@ -1,6 +1,5 @@
 """Choose the stages from a look at a few samples, and from the recipe that was asked for."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,57 +7,52 @@ import numpy as np
 
 from batchwright import plugins
 from batchwright.data.batches import to_samples
-from batchwright.errors import DataError, SpecError
+from batchwright.errors import DataError, SpecError, some_of
 from batchwright.pipelines.sampling.index import Index
+from batchwright.registry.recognition import Guess, Hints
 
-Stage = str | dict[str, Any]
+StageSpec = str | dict[str, Any]
 
 _SAMPLES_SEEN, _SMALL_SIDE, _USUAL_SIZE = 16, 64, 224
-_MASK_FIELD = re.compile("mask|annotation|seg|label")
 _NORMALIZE = {"type": "normalize", "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 
 
 @dataclass
-class Stages:
-    load: list[Stage]
-    evaluation: list[Stage]
-    training: list[Stage]
+class ChosenStages:
+    load: list[StageSpec]
+    evaluation: list[StageSpec] = field(default_factory=list)
+    training: list[StageSpec] = field(default_factory=list)
     masks: dict[str, Any] = field(default_factory=dict)
-    load_masks: list[Stage] = field(default_factory=list)
+    load_masks: list[StageSpec] = field(default_factory=list)
     training_keys: dict[str, Any] = field(default_factory=dict)
     """The sampler and the collate, where a recipe has its own."""
     notes: list[str] = field(default_factory=list)
 
 
-def choose_stages(index: Index, recipe: str, size: int | None) -> Stages:
-    assert index.table is not None
+def choose_stages(index: Index, guess: Guess, hints: Hints) -> ChosenStages:
+    recipe = hints.recipe
+    if (own := guess.keys.get("transforms")) is not None:
+        training = own if recipe == "none" else guess.training_keys.get("transforms", own)
+        return _unless_augmented(ChosenStages([], own, training), recipe)
     rows = index.rows_of(np.unique(np.linspace(0, len(index) - 1, _SAMPLES_SEEN).astype(int)))
-    samples = to_samples(index.table.take(rows))
-    first, load = samples[0], list[Stage]()
+    samples = to_samples(index.table.take(rows)) if index.table else [*map(index.read_one, rows)]
+    first, load = samples[0], list[StageSpec]()
     if str(first.get("path")).endswith(".npy"):
-        return _without_images(["load_arrays"], recipe)
-    if "path" in first:
+        return _unless_augmented(ChosenStages(["load_arrays"]), recipe)
+    if getattr(first.get("image"), "dtype", None) == np.uint8:
+        images = [np.atleast_3d(sample["image"]) for sample in samples]
+        is_grey = images[0].shape[2] != 3
+    elif "path" in first:
         images = _decoded(samples)
         is_grey = recipe in ("basic", "none") and all((it == it[..., :1]).all() for it in images)
         load = [{"type": "load_images", "mode": "L"} if is_grey else "load_images"]
-    elif getattr(first.get("image"), "dtype", None) == np.uint8:
-        images = [np.atleast_3d(sample["image"]) for sample in samples]
-        is_grey = images[0].shape[2] != 3
     else:
-        return _without_images([], recipe)
-    is_turned = bool(index.classes and re.search(r"/rot\d{3}$", index.classes[0]))
-    if is_turned and is_grey:
-        side = size or 28
-        scale, ink = {"type": "scale", "size": [side, side]}, {"type": "to_tensor", "invert": True}
-        glyphs: list[Stage] = [{"type": "rotate", "degrees": "from_class"}, scale, ink]
-        return _without_images(
-            [*load, *glyphs], recipe, "Images are turned by class, and ink is 1."
-        )
-    load += [{"type": "rotate", "degrees": "from_class"}] * is_turned
-    stages = _for_images(images, load, [] if is_grey else [_NORMALIZE], recipe, size)
-    masks = [it for it in first if _MASK_FIELD.search(it) and isinstance(first[it], bytes)]
-    source = "mask_path" if "mask_path" in first else next(iter(masks), None)
-    return _with_masks(stages, samples, source, recipe) if source else stages
+        note = f"No field is an `image` of uint8, so a batch has {some_of(list(first))} as stored."
+        return _unless_augmented(ChosenStages([], notes=[note]), recipe)
+    stages = _for_images(images, load, [] if is_grey else [_NORMALIZE], recipe, hints.size)
+    for name in (name for name, kind in guess.fields.items() if kind == "mask"):
+        _add_mask(_unless_augmented(stages, recipe), samples, name, recipe)
+    return stages
 
 
 def _decoded(samples: list[Any], **options: Any) -> list[Any]:
@@ -74,21 +68,25 @@ def _decoded(samples: list[Any], **options: Any) -> list[Any]:
     return images
 
 
-def _without_images(stages: list[Stage], recipe: str, *notes: str) -> Stages:
+def _unless_augmented(stages: ChosenStages, recipe: str) -> ChosenStages:
     if recipe not in ("basic", "none"):
-        raise SpecError(f"--recipe {recipe} is for photographs, and this data has none. Omit it.")
-    return Stages(stages, [], [], notes=list(notes))
+        raise SpecError(f"--recipe {recipe} is for photographs without masks. Omit it.")
+    return stages
 
 
 def _for_images(
-    images: list[Any], load: list[Stage], normalize: list[Stage], recipe: str, size: int | None
-) -> Stages:
+    images: list[Any],
+    load: list[StageSpec],
+    normalize: list[StageSpec],
+    recipe: str,
+    size: int | None,
+) -> ChosenStages:
     side = int(np.median([min(image.shape[:2]) for image in images]))
-    finish: list[Stage] = ["to_tensor", *normalize]
+    finish: list[StageSpec] = ["to_tensor", *normalize]
     notes = ["Colours are normalised by ImageNet's statistics, as pretrained models expect."] * len(
         normalize
     )
-    plain: list[Stage]
+    plain: list[StageSpec]
     if side <= _SMALL_SIDE:
         is_uniform = (
             len({image.shape for image in images}) == 1 and not size and recipe in ("basic", "none")
@@ -103,42 +101,41 @@ def _for_images(
         crop = {"type": "center_crop", "size": size}
         plain = [{"type": "scale", "size": size * 8 // 7}, crop, *finish]
     training, keys = (plain, {}) if recipe == "none" else _recipe(recipe, size, finish)
-    return Stages(load, plain, training, training_keys=keys, notes=notes)
+    return ChosenStages(load, plain, training, training_keys=keys, notes=notes)
 
 
-def _with_masks(stages: Stages, samples: list[Any], source: str, recipe: str) -> Stages:
-    if recipe not in ("basic", "none"):
-        raise SpecError(f"--recipe {recipe} is not for images with masks. Choose basic or none.")
-    name = source.removesuffix("_path")
-    options = {"field": name, "mode": "index"} | ({"source": source} if source != name else {})
+def _add_mask(stages: ChosenStages, samples: list[Any], name: str, recipe: str) -> None:
+    options = {"field": name, "mode": "index"}
+    options |= {"source": f"{name}_path"} if f"{name}_path" in samples[0] else {}
     try:
-        values = np.unique(np.concatenate([np.unique(it) for it in _decoded(samples, **options)]))
+        seen = np.concatenate([it.ravel() for it in _decoded(samples, **options)])
     except DataError as error:
         raise DataError(
             f"the masks cannot be read as class numbers: {error.__cause__ or error}. Convert them, "
             "or pass --label folders if their folder is a class of images."
         ) from error
-    stages.load_masks = [{"type": "load_images", **options}]
-    stages.masks = {name: {"fill": 255}}
-    is_binary = values.tolist() == [0, 255]
-    stages.notes.append(
-        f"batch[{name!r}] has a number for each pixel. "
-        + (
-            "The masks seen hold only 0 and 255, so train on `mask == 255`."
-            if is_binary
-            else "Give the loss ignore_index=255, which is no class."
-        )
-    )
+    stages.load_masks.append({"type": "load_images", **options})
+    stages.masks[name] = {"fill": 255}
+    values = np.flatnonzero(np.bincount(seen)).tolist()
+    if values == [0, 255]:
+        advice = f"The masks seen hold only 0 and 255, so train on `{name} == 255`."
+    elif {1, 128, 254} <= {*values}:
+        advice = f"The masks seen have soft edges, with every grey, so train on `{name} > 127`."
+    else:
+        advice = f"Those seen are {some_of(values, 24)}."
+        advice += " Give the loss ignore_index=255, which is no class." * (255 in values)
+    stages.notes.append(f"batch[{name!r}] has a number for each pixel. {advice}")
     first = stages.evaluation[0]
     if isinstance(first, dict) and isinstance(first["size"], int):  # A crop would go unscored.
         size = stages.evaluation[1]["size"]  # type: ignore[index]
         stages.evaluation[:2] = [{"type": "scale", "size": [size, size]}]
         if recipe == "basic":
             stages.training[0] = {"type": "random_resized_crop", "size": size, "scale": [0.25, 1]}
-    return stages
 
 
-def _recipe(name: str, size: int, finish: list[Stage]) -> tuple[list[Stage], dict[str, Any]]:
+def _recipe(
+    name: str, size: int, finish: list[StageSpec]
+) -> tuple[list[StageSpec], dict[str, Any]]:
     """The training stages, and the other keys, of the specs in examples/recipes at any size."""
     crop = {"type": "random_resized_crop", "size": size}
     smooth = {"interpolation": "bicubic"}
@@ -162,12 +159,12 @@ def _recipe(name: str, size: int, finish: list[Stage]) -> tuple[list[Stage], dic
             },
         }
 
-    def view(cut: Stage, jitter: list[float], *more: Stage) -> dict[str, Any]:
+    def view(cut: StageSpec, jitter: list[float], *more: StageSpec) -> dict[str, Any]:
         amounts = dict(zip(("brightness", "contrast", "saturation", "hue"), jitter, strict=True))
         colour = {"type": "color_jitter", **amounts, "p": 0.8}
         return {"transforms": [cut, "random_flip", colour, grey, *more, *finish]}
 
-    def blur(p: float) -> Stage:
+    def blur(p: float) -> StageSpec:
         return {"type": "gaussian_blur", "p": p}
 
     if name == "simclr":

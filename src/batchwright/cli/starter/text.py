@@ -1,15 +1,12 @@
-"""Write a spec as YAML that is pleasant to edit: one stage to a line, and short relative paths."""
+"""Write a spec as YAML that is pleasant to edit: one stage to a line."""
 
 import json
-import os
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from batchwright.errors import printable
-from batchwright.registry.spec import escape
 
-_LOCATIONS = ("root", "path", "mask_root")
 _NEEDS_NO_QUOTES = re.compile(
     r"(?!(true|false|null|yes|no|on|off|y|n)$)[a-z_][\w./-]*", re.IGNORECASE | re.ASCII
 )
@@ -19,19 +16,6 @@ _WIDTH = 100
 def to_yaml(spec: dict[str, Any], comments: list[str]) -> str:
     lines = [f"# {printable(' '.join(comment.splitlines()))}" for comment in comments]
     return "\n".join([*lines, *_block(spec, "")]) + "\n"
-
-
-def relative(dataset: dict[str, Any], folder: str) -> dict[str, Any]:
-    """With locations that start at `folder`, where the two are near each other."""
-
-    def shown(value: Any) -> Any:
-        if not isinstance(value, str):
-            return value and list(map(shown, value))
-        if "://" not in value and os.path.commonpath([value, folder]) != "/":
-            value = os.path.relpath(value, folder)
-        return ("./" if value.startswith("~") else "") + escape(value)
-
-    return {key: shown(value) if key in _LOCATIONS else value for key, value in dataset.items()}
 
 
 def _block(mapping: dict[str, Any], indent: str) -> Iterator[str]:

@@ -1,7 +1,9 @@
 """Images in one folder, and their masks under the same names in another."""
 
 import os
+import re
 from collections import defaultdict
+from collections.abc import Callable, Container
 
 import batchwright as bw
 from batchwright.plugins.datasets.folders import endings_of, refuse_unread
@@ -16,15 +18,25 @@ def segmentation_folder(
     mask_root: bw.Location | None,
     path: bw.Location | None = None,
     mask_suffix: str = "",
+    image_pattern: str | None = None,
+    mask_pattern: str | None = None,
+    skip_unmasked: bool = False,
     encoding: str | None = None,
 ) -> bw.Table:
     """Pair `root/NAME.jpg` with `mask_root/NAME.png`, whatever their extensions.
 
     Samples have `path` and `mask_path`. `path` is a file with a NAME on each line, as in VOC's
     ImageSets; without it every image is taken. `mask_suffix`, such as `_mask`, follows NAME in a
-    mask's name. `mask_root: null` is for images that have no masks, such as a test set.
+    mask's name. For any other naming, give `image_pattern` and `mask_pattern`, such as
+    `*/scan_*.tif` and `*/gt_*.png`: NAME is what the stars stand for, and other files are left
+    out. An image without a mask is an error, unless `skip_unmasked` leaves it out.
+    `mask_root: null` is for images that have no masks, such as a test set.
     """
-    images = _by_name(root)
+    masks = {} if mask_root is None else _by_name(mask_root, mask_pattern)
+    # `*.tif` also fits the masks beside the images, such as `7_mask.tif`.
+    is_shared = mask_pattern and mask_root and f"{mask_root}/".startswith(f"{root}/")
+    taken = {f"{mask_root}/{it}" for files in masks.values() for it in files if is_shared}
+    images = _by_name(root, image_pattern, taken)
     if path is None:
         places = dict.fromkeys(images, root)
     else:
@@ -35,23 +47,35 @@ def segmentation_folder(
             if name in places:
                 raise bw.DataError(f"{path}:{number}: {name} is also at {places[name]}. Keep one.")
             places[name] = f"{path}:{number}"
+    if skip_unmasked and mask_root is not None:
+        places = {name: it for name, it in places.items() if name + mask_suffix in masks} or places
     columns = {"path": _files(root, images, places, "", "Correct the line, or set `root`.")}
     if mask_root is not None:
-        remedy = "Set `mask_root` or `mask_suffix`, or list the images that have masks in `path`."
-        columns["mask_path"] = _files(mask_root, _by_name(mask_root), places, mask_suffix, remedy)
+        remedy = "Set `mask_root`, `mask_suffix` or `mask_pattern`; or `skip_unmasked: true`."
+        columns["mask_path"] = _files(mask_root, masks, places, mask_suffix, remedy)
     return bw.Table(columns)
 
 
-def _by_name(root: str) -> dict[str, list[str]]:
+def name_finder(pattern: str | None) -> Callable[[str], str | None]:
+    """From a file to its NAME: what the stars stand for, with slashes between them."""
+    if pattern is None:
+        return lambda file: os.path.splitext(file)[0]
+    pieces = map(re.escape, pattern.removesuffix(".*").split("*"))
+    form = re.compile("(.+?)".join(pieces) + r"\.\w+" * pattern.endswith(".*"), re.DOTALL)
+    return lambda file: (found := form.fullmatch(file)) and "/".join(found.groups())
+
+
+def _by_name(root: str, pattern: str | None, taken: Container[str] = ()) -> dict[str, list[str]]:
     folders = bw.storage.list_folders(root, endings_of(None))
-    refuse_unread(root, folders.items())
-    if not folders:
-        raise bw.DataError(f"{root} has no images. Check the path.")
-    files = defaultdict(list)
-    for folder, names in folders.items():
-        for name in names:
-            files[folder + os.path.splitext(name)[0]].append(folder + name)
-    return files
+    name_of, files = name_finder(pattern), defaultdict(list)
+    for file in (folder + name for folder, names in folders.items() for name in names):
+        if (name := name_of(file)) and f"{root}/{file}" not in taken:
+            files[name].append(file)
+    refuse_unread(root, [("", [it for alike in files.values() for it in alike])])
+    if not files:
+        wanted = f"no images like {pattern}" if pattern else "no images"
+        raise bw.DataError(f"{root} has {wanted}. Check the path.")
+    return dict(files)
 
 
 def _files(

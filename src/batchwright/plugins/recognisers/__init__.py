@@ -1,0 +1,23 @@
+"""The layouts that the built-in datasets read, for `init` and `check`."""
+
+import batchwright as bw
+
+__all__ = ["batchwright_recognise"]
+
+
+@bw.hookimpl
+def batchwright_recognise(download: bw.Download) -> bw.Guess | None:
+    from batchwright.plugins.recognisers import few_shot, files, folders, masks, shards, tables
+
+    most_particular_first = (
+        few_shot.omniglot,
+        files.arrays,
+        masks.images_and_masks,
+        tables.tables_beside_images,
+        few_shot.list_of_classes,
+        shards.parquet,
+        shards.webdataset,
+        files.table_alone,
+        folders.image_folders,
+    )
+    return next(filter(None, (recognise(download) for recognise in most_particular_first)), None)
