@@ -106,11 +106,13 @@ def client(packed, tmp_path_factory):
         yield client
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("root", ROOTS)
 def test_s3(client, photos, root):
     assert_same(batches(f"s3://{s3.BUCKET}/{root}"), batches(photos))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("context", ["fork", "spawn"])
 def test_s3_from_worker_processes_into_a_cache_folder(client, photos, tmp_path, context):
     found = batches(
@@ -121,6 +123,7 @@ def test_s3_from_worker_processes_into_a_cache_folder(client, photos, tmp_path, 
     assert_same(found, batches(photos))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("context", ["fork", "spawn"])
 def test_shards_on_s3(client, packed, tmp_path, monkeypatch, context):
     monkeypatch.setenv("BATCHWRIGHT_INDEX_DIR", str(tmp_path / "indexes"))
@@ -135,6 +138,7 @@ def test_shards_on_s3(client, packed, tmp_path, monkeypatch, context):
     assert_same(images(f"s3://{s3.BUCKET}", **more), images(packed))
 
 
+@pytest.mark.slow
 def test_versions_of_many_files_on_s3_come_from_a_listing(client, monkeypatch):
     client.pipe({f"{s3.BUCKET}/some/{n:02}": bytes(n + 1) for n in range(40)})
     files = storage.expand(f"s3://{s3.BUCKET}/some/*")
@@ -145,6 +149,7 @@ def test_versions_of_many_files_on_s3_come_from_a_listing(client, monkeypatch):
     assert [it for it, _ in storage.kept_indexes(files, "test", lambda *_: b"")] == one_by_one
 
 
+@pytest.mark.slow
 def test_s3_listings_are_complete_past_1000_keys(client):
     names = [f"a/{number:04}.png" for number in range(1100)]
     client.pipe({f"{s3.BUCKET}/many/{name}": b"x" for name in names})

@@ -130,6 +130,7 @@ def test_a_cache_folder_keeps_remote_bytes_where_pixels_would_not_fit(tmp_path, 
     assert sum(file.stat().st_size for file in folder.iterdir()) <= 200_000
 
 
+@pytest.mark.slow
 def test_killed_on_three_ranks_and_resumed_on_two(tmp_path):
     path = write_shards(tmp_path / "shards", sorted_by_class(71))
     (tmp_path / "spec.json").write_text(json.dumps(shard_spec(path, sampler="block_shuffle")))
