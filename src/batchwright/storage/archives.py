@@ -69,10 +69,10 @@ class Archive:
             for name, member in found.items()
         }
 
-    def is_current(self, trusts_size: bool) -> bool:
-        """With `trusts_size`, an archive that has no real mark passes if nothing else differs."""
+    def is_current(self, same_run: bool) -> bool:
+        """An archive that has no real mark can pass only within the run that indexed it."""
         now = status_of(self.location)
-        return self.status == (now._replace(nonce=self.status.nonce) if trusts_size else now)
+        return self.status == (now._replace(nonce=self.status.nonce) if same_run else now)
 
     def find(self, name: str) -> _ZipMember | _TarMember | None:
         """macOS stores an accent apart from its letter, where a typed name has them as one."""
@@ -93,7 +93,7 @@ class Archive:
         data = self._unzip(member) if isinstance(member, _ZipMember) else self._untar(member)
         if data is not None:
             return data
-        if not self.is_current(trusts_size=True):
+        if not self.is_current(same_run=True):
             raise DataError(
                 f"cannot read {self.location}/{name}: the archive has changed since it was "
                 "opened. Build the pipeline again, and repack only between runs."

@@ -56,7 +56,7 @@ def _archive_of(location: str, recheck: bool = False) -> tuple[Archive, str] | N
             known, backend = _archives.get(file), backend_of(location)
             if not backend.is_file(file):
                 _archives[file] = None
-            elif known is None or not known.is_current(trusts_size=file in _checked):
+            elif known is None or not known.is_current(same_run=file in _checked):
                 _archives[file] = Archive(file, backend)
             _checked.add(file)
         if archive := _archives[file]:

@@ -26,7 +26,9 @@ _WHOLE = b"complete"
 class Spool:
     """A file for each of the blocks that were read last. If files fail, reads go to the source.
 
-    A file has a mark that is written last, then each row's span, then the bytes.
+    It is no `FolderStore`: it is private to one job, so it needs no checksums, and it drops its
+    oldest blocks as it goes. A file has a mark that is written last, then each row's span, then
+    the bytes.
     """
 
     def __init__(self, folder: str | None = None) -> None:
