@@ -23,7 +23,6 @@ from .data.datasets.classes import positions_in as positions_in
 from .data.datasets.classes import require_distinct as require_distinct
 from .data.datasets.classes import require_one_kind as require_one_kind
 from .data.datasets.classes import sort_classes as sort_classes
-from .data.datasets.classes import split_rotation as split_rotation
 from .data.datasets.labelled import labelled as labelled
 from .data.datasets.table import Table as Table
 from .data.draws import Draws as Draws
@@ -52,6 +51,7 @@ from .errors import some_of as some_of
 from .errors import suggest as suggest
 from .memory import require_memory as require_memory
 from .pipelines.pipeline import Pipeline as Pipeline
+from .plugins.datasets.class_names import split_rotation as split_rotation
 from .registry.choosing.class_facts import ClassFacts as ClassFacts
 from .registry.components import Component as Component
 from .registry.components import collate as collate

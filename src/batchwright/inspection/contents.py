@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
-from batchwright.data.datasets.classes import split_rotation
 from batchwright.errors import some_of
 from batchwright.inspection.folders import locations_of
 from batchwright.inspection.problems import Problem
@@ -17,23 +16,17 @@ _FEWEST_TO_JUDGE = 10
 
 
 def repeated_rows(split: str | None, index: Index) -> Iterator[Problem]:
-    """A file may come once for each rotation of its class."""
-    if index.files is None:
+    """A file may come once for each variant of its class, such as a rotation."""
+    if index.paths is None:
         return
-    rows = index.all_rows()
-    keys = index.files[rows]
-    if index.labels is not None and index.classes:
-        degrees = [split_rotation(name)[1] or 0 for name in index.classes]
-        keys = keys + np.array([*degrees, 0])[index.labels]
-    _, first, counts = np.unique(keys, return_index=True, return_counts=True)
+    _, first, counts = np.unique(index.listings(), return_index=True, return_counts=True)
     if len(repeated := np.sort(first[counts > 1])):
-        assert index.paths is not None
         yield Problem(
             "repeated-rows",
             split,
             f"{len(repeated):,} file(s) are listed more than once, and so count more than once",
             "Keep one row for each. For several labels on a file, see `target: multi_label`.",
-            index.paths[rows[repeated]].tolist(),
+            index.paths[index.rows_of(repeated)].tolist(),
         )
 
 

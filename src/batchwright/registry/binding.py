@@ -77,9 +77,12 @@ class Binder:
             if isinstance(choice.classes, str) and _takes(component, "classes", ["name"]):
                 stage.classes_file, choice.classes = choice.classes, None
                 del stage.keywords["classes"]
-            stage.choice = RowChooser.at(choice, self.document, at)
+            stage.choice = self.chooser(choice, at)
         stage.place = self.document.place(at)
         self.stages[at], self.specs[at] = stage, ComponentSpec(type=shown, **filled)
+
+    def chooser(self, given: ChoiceSpec, at: KeyPath) -> RowChooser:
+        return RowChooser.at(given, self.document, at, self._catalog.class_describers())
 
     def _find(self, kind: Kind, name: Any) -> tuple[Component, Any, dict[str, Any]]:
         """The component, its name in the filled-in spec, and arguments that came with it."""

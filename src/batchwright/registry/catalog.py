@@ -2,12 +2,13 @@
 
 from functools import cached_property, partial
 from importlib import import_module, metadata
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import pluggy
 
 from batchwright.errors import BatchwrightError, PluginError, SpecError, explain, suggest
 from batchwright.registry import hooks
+from batchwright.registry.choosing.class_facts import Describer
 from batchwright.registry.components import Component, Kind
 from batchwright.registry.recognition import Download, Guess
 from batchwright.registry.spec import SplitSpec
@@ -105,6 +106,11 @@ class Catalog:
             if guess is not None:
                 raise PluginError(f"batchwright_recognise of {package} must give a Guess or None.")
         return None
+
+    def class_describers(self) -> list[Describer]:
+        """Every package's `batchwright_classes`, as plain functions that a pipeline can pickle."""
+        offers = (relay.batchwright_classes for relay in self._installed.hooks.values())
+        return [cast(Describer, it.function) for offer in offers for it in offer.get_hookimpls()]
 
     @cached_property
     def _installed(self) -> _Installed:

@@ -1,11 +1,12 @@
 """The hooks that a plugin package implements."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import pluggy
 
+from batchwright.registry.choosing.class_facts import ClassFacts
 from batchwright.registry.components import Component
 from batchwright.registry.recognition import Download, Guess
 from batchwright.registry.spec import SplitSpec
@@ -37,3 +38,8 @@ def batchwright_recognise(download: Download) -> Guess | None:
     `init` writes a spec from the guess, and `check` compares a spec with it. If the layout fits
     but could mean two things, raise a `DataError` that names the option that decides.
     """
+
+
+@hookspec
+def batchwright_classes(classes: Sequence[str]) -> ClassFacts | None:
+    """Say what the package knows about the class names of any dataset. This hook is optional."""

@@ -103,7 +103,7 @@ def read_recipes(document: Document, catalog: Catalog) -> Recipes:
     providers: dict[str, list[str]] = {}
     for _, component in catalog.entries("transform"):
         providers.setdefault(str(component.traits.gives), []).append(component.name)
-    return Recipes(filled, by_split or {None: top}, providers, RowChooser.at(spec, document, ()))
+    return Recipes(filled, by_split or {None: top}, providers, binder.chooser(spec, ()))
 
 
 def _parts(splits: Any) -> list[tuple[KeyPath, dict[str, Any]]]:
@@ -181,7 +181,7 @@ def _recipe(
     if top or not spec.splits:  # Otherwise only the splits run, perhaps with masks of their own.
         transforms = give_masks(transforms, settings.masks)
         stages["collate"] = give_collate_masks(stages["collate"], transforms, settings.masks)
-    choice = RowChooser.at(settings, binder.document, at)
+    choice = binder.chooser(settings, at)
     return Recipe(
         binder.document.place(at), settings, use=use, choice=choice, transforms=transforms, **stages
     )
@@ -202,10 +202,6 @@ def _use(roles: set[Role]) -> Use:
     if "training" in roles and roles <= {"training", "validation"}:  # `train_val` is trained on.
         return "training"
     return "evaluation" if roles else None
-
-
-def role_of(split: str) -> Use:
-    return _use(roles_in(split))
 
 
 def purpose_of(spec: PipelineSpec, split: str) -> Role | None:

@@ -13,7 +13,7 @@ from support import everything, ids, numbers_spec, refused, write_folder
 import batchwright as bw
 from batchwright import registry
 from batchwright.data.datasets import table
-from batchwright.registry.choosing.superclasses import CIFAR_100
+from batchwright.plugins.datasets.class_names import CIFAR_100
 from batchwright.registry.documents.schema import json_schema
 
 ANIMALS = ["ant", "bee", "cat", "dog"]

@@ -24,7 +24,6 @@ _NO_CLASS = re.compile(r"[-\N{MINUS SIGN}]1(\.0+)?")
 _FORMATTED = re.compile(  # Integers as a spreadsheet shows them: 1E+03, 1,200, (1) and 1-.
     r"-?[\d.]+[Ee]\+\d+|[1-9]\d{0,2}([,.\s]\d{3})+|\(\d+\)|\d+-|[\uff10-\uff19]+"
 )
-_ROTATION = re.compile(r"/rot(\d{3})$")
 
 
 def number_labels(
@@ -202,9 +201,3 @@ def labels_among(new: Sequence[str], labels: Labels, classes: Sequence[str] | No
     """The same samples' labels under a list that has at least the classes that occur."""
     labels, present = own_classes(labels, classes)
     return renumber(labels, present, new)
-
-
-def split_rotation(name: str) -> tuple[str, int | None]:
-    """A class name without its ending such as `/rot090`, and the degrees in that ending."""
-    match = _ROTATION.search(name)
-    return (name[: match.start()], int(match[1])) if match else (name, None)

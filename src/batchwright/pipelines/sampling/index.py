@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchwright import storage
+from batchwright import registry, storage
 from batchwright.data.batches import take, to_values
-from batchwright.data.datasets.classes import UNLABELLED, own_classes, renumber, split_rotation
+from batchwright.data.datasets.classes import UNLABELLED, own_classes, renumber
 from batchwright.data.datasets.columns import column_of
 from batchwright.data.datasets.labelled import labelled
 from batchwright.data.datasets.table import Table
@@ -20,6 +20,7 @@ from batchwright.data.encoded import Encoded
 from batchwright.data.texts import Texts
 from batchwright.data.times import ZonedTimes
 from batchwright.errors import DataError, some_of
+from batchwright.registry.choosing.class_facts import describe
 
 Integers = NDArray[np.int64]
 
@@ -105,17 +106,26 @@ class Index:
         assert self.labels is not None
         return Classes(self.all_rows(), *own_classes(self.labels, self.classes))
 
+    def listings(self, hard_links: bool = False) -> Integers:
+        """A number for each item, equal where one file is listed again for the same variant."""
+        assert self.paths is not None
+        files = _identities(self.paths, hard_links) if hard_links else self.files
+        assert files is not None
+        numbers: Integers = np.unique(files[self.all_rows()], return_inverse=True)[1]
+        if self.labels is None or not self.classes:
+            return numbers
+        variants = describe(self.classes, registry.catalog.class_describers()).variants
+        names = [*(variants.get(name, "") for name in self.classes), ""]  # The last is for -1.
+        return numbers + len(self) * np.unique(names, return_inverse=True)[1][self.labels]
+
     def keep_each_file_once(self) -> None:
-        """Leave a file in `by_class` only where it is first listed, once for each rotation."""
+        """Leave a file in `by_class` only where it is first listed, once for each variant."""
         if self.paths is None or self.labels is None or self.classes is None:
             return
         items = np.flatnonzero(self.labels != UNLABELLED)
-        rows, labels = self.rows_of(items), self.labels[items]
-        degrees = np.array([split_rotation(name)[1] or 0 for name in self.classes], np.int64)
-        files = _identities(self.paths, hard_links=True)
-        examples = np.unique(files[rows], return_inverse=True)[1] * 1000 + degrees[labels]
-        first = np.sort(np.unique(examples, return_index=True)[1])
-        self.by_class = Classes(rows[first], labels[first], self.classes)
+        firsts = np.unique(self.listings(hard_links=True)[items], return_index=True)[1]
+        items = items[np.sort(firsts)]
+        self.by_class = Classes(self.rows_of(items), self.labels[items], self.classes)
         if emptied := self.by_class.names[self.by_class.sizes == 0].tolist():
             raise DataError(
                 f"every file of the class {some_of(emptied)} is also in another class, so support "

@@ -2,6 +2,7 @@
 
 from batchwright.plugins.datasets.arrays import arrays
 from batchwright.plugins.datasets.class_lists import class_list
+from batchwright.plugins.datasets.class_names import batchwright_classes
 from batchwright.plugins.datasets.combining import concat
 from batchwright.plugins.datasets.episode_lists import episode_list
 from batchwright.plugins.datasets.folders import image_folder
@@ -11,6 +12,7 @@ from batchwright.plugins.datasets.vision import torchvision_dataset
 
 __all__ = [
     "arrays",
+    "batchwright_classes",
     "class_list",
     "concat",
     "episode_list",

@@ -1,6 +1,6 @@
 """Apply `where`, `classes` and `limit` to a dataset."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,8 +16,8 @@ from batchwright.data.datasets.labelled import Labelled, labelled
 from batchwright.data.datasets.table import Table
 from batchwright.data.texts import Texts
 from batchwright.errors import DataError, explain, some_of, suggest
+from batchwright.registry.choosing.class_facts import Describer, describe
 from batchwright.registry.choosing.conditions import Mask, meeting
-from batchwright.registry.choosing.superclasses import CIFAR_100
 from batchwright.registry.documents.document import Document, KeyPath
 from batchwright.registry.randomness import stream_key
 from batchwright.registry.spec import ChoiceSpec, PerClassSpec, fields_of
@@ -44,15 +44,18 @@ class RowChooser:
     spec: ChoiceSpec
     places: dict[KeyPath, str]
     seed: Any
+    describers: Sequence[Describer]
 
     @classmethod
-    def at(cls, given: ChoiceSpec, document: Document, at: KeyPath) -> "RowChooser":
+    def at(
+        cls, given: ChoiceSpec, document: Document, at: KeyPath, describers: Sequence[Describer]
+    ) -> "RowChooser":
         spec = ChoiceSpec.model_construct(
             where=given.where, classes=given.classes, limit=given.limit
         )
         paths: list[KeyPath] = [(), ("classes",), ("limit",), *(("where", it) for it in spec.where)]
         places = {path: document.place((*at, *path)) for path in paths}
-        return cls(spec, places, document.data.get("split_seed", 0))
+        return cls(spec, places, document.data.get("split_seed", 0), describers)
 
     def __bool__(self) -> bool:
         return bool(self.spec.where or self.spec.classes or self.spec.limit)
@@ -67,9 +70,8 @@ class RowChooser:
         if (given := self.spec.classes) is not None:
             with self._blaming("classes"):
                 labels, names = _labels_and_names(dataset)
-                chosen = _labels_for(
-                    names, read_class_names(given) if isinstance(given, str) else given
-                )
+                wanted = read_class_names(given) if isinstance(given, str) else given
+                chosen = _labels_for(names, wanted, describe(names, self.describers).groups)
                 kept &= np.isin(labels, chosen)
                 _require_some(kept)
                 classes = [names[label] for label in chosen]
@@ -186,16 +188,17 @@ def _has_text(condition: Any) -> bool:
     return any(map(_has_text, parts)) if isinstance(parts, list) else isinstance(parts, str)
 
 
-def _labels_for(classes: Sequence[str], wanted: Sequence[str]) -> list[int]:
-    """A name stands for its class, or else for the classes below it."""
+def _labels_for(
+    classes: Sequence[str], wanted: Sequence[str], groups: Mapping[str, Sequence[str]]
+) -> list[int]:
+    """A name stands for its class, or else for a group, or for the classes below it."""
     own = {normalize("NFC", name): label for label, name in enumerate(classes)}
     found: dict[str, list[int]] = {}
     for name, label in own.items():
         while name := name.rpartition("/")[0]:
             found.setdefault(name, []).append(label)
-    for name, members in CIFAR_100.items():
-        if all(member in own for member in members):
-            found[name] = [own[member] for member in members]
+    for name, members in groups.items():
+        found[normalize("NFC", name)] = [own[normalize("NFC", member)] for member in members]
     if not any(map(str.isdecimal, own)):
         found = {str(label): [label] for label in own.values()} | found
     found |= {name: [label] for name, label in own.items()}

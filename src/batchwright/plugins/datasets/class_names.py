@@ -1,5 +1,13 @@
-"""CIFAR-100's 20 superclasses (Krizhevsky, 2009), by which FC100 lists its splits."""
+"""What some well-known class names mean, in whichever dataset they occur."""
 
+import re
+from collections.abc import Sequence
+
+import batchwright as bw
+
+_ROTATION = re.compile(r"/rot(\d{3})$")
+
+# The 20 superclasses (Krizhevsky, 2009), by which FC100 lists its splits.
 CIFAR_100 = {
     "aquatic_mammals": ["beaver", "dolphin", "otter", "seal", "whale"],
     "fish": ["aquarium_fish", "flatfish", "ray", "shark", "trout"],
@@ -22,3 +30,15 @@ CIFAR_100 = {
     "vehicles_1": ["bicycle", "bus", "motorcycle", "pickup_truck", "train"],
     "vehicles_2": ["lawn_mower", "rocket", "streetcar", "tank", "tractor"],
 }
+
+
+def split_rotation(name: str) -> tuple[str, int | None]:
+    """A class name without its ending such as `/rot090`, and the degrees in that ending."""
+    match = _ROTATION.search(name)
+    return (name[: match.start()], int(match[1])) if match else (name, None)
+
+
+@bw.hookimpl
+def batchwright_classes(classes: Sequence[str]) -> bw.ClassFacts:
+    turned = {name: f"turned by {it}" for name in classes if (it := split_rotation(name)[1])}
+    return bw.ClassFacts(groups=CIFAR_100, variants=turned)
