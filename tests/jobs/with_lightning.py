@@ -79,6 +79,8 @@ def whole_life(folder, adapt=lambda pipeline: pipeline):
     model, run = Recorder(), trainer(folder)
     run.fit(model, Data(adapt))
     assert model.seen == plain_loop(3)
+    assert run.num_training_batches == STEPS
+    assert adapt is not with_workers or len(run.train_dataloader.dataset) == 12 * WORLD - 1
     assert model.evaluated == [*range(8 * WORLD), *list(range(25)) * 3]  # After a sanity check.
     for evaluate in (run.validate, run.test):
         model.evaluated = []
@@ -88,12 +90,10 @@ def whole_life(folder, adapt=lambda pipeline: pipeline):
         assert torch.cat(run.predict(model, data)).tolist() == list(range(25))
     checkpoints = {"step=6": 6, "step=8": 8, "epoch=1": 8}
     assert_resumes(folder, lambda: Data(adapt), model.seen, checkpoints)
-    return run
 
 
 def whole_life_with_workers(folder):
-    run = whole_life(folder, with_workers)
-    assert (run.num_training_batches, len(run.train_dataloader.dataset)) == (STEPS, 12 * WORLD - 1)
+    whole_life(folder, with_workers)
 
 
 class Counting(Recorder):
