@@ -1,18 +1,18 @@
 """The options that the commands share, and what they do to a spec."""
 
 import importlib.util
-import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from batchwright import registry, storage
 from batchwright.errors import BatchwrightError, PluginError, SpecError, explain
 from batchwright.registry.components import Component
-from batchwright.registry.documents.document import Document, KeyPath, load
+from batchwright.registry.documents.document import Document, load
+from batchwright.registry.documents.overriding import override
 from batchwright.registry.recipes import Recipes
 
 if TYPE_CHECKING:
@@ -62,35 +62,8 @@ def read_spec(spec: str, settings: list[str] | None, plugins: list[Path] | None)
     load_plugins(plugins)
     document = load(spec)
     for setting in settings or ():
-        _override(document, setting)
+        override(document, setting)
     return document
-
-
-def _override(document: Document, setting: str) -> None:
-    from batchwright.registry.documents.parsing import parse
-
-    keys, equals, text = setting.partition("=")
-    if not equals or not (names := re.findall(r"[^.\[\]]+", keys)):
-        raise SpecError(f"--set {setting}: write it as key=value, such as sampler.n_way=5.")
-    parsed = Document(None, f"--set {keys}")
-    value, holder, path = parse(text, parsed), document.data, KeyPath()
-    for name in names:
-        key: Any = name
-        if isinstance(holder, list) and (not name.isdecimal() or (key := int(name)) >= len(holder)):
-            raise SpecError(
-                f"--set {keys}: {name!r} should be a position from 0 to {len(holder) - 1}."
-            )
-        path = (*path, key)
-        if len(path) == len(names):
-            holder[key] = value
-            break
-        inner = holder[key] if isinstance(holder, list) else holder.get(key)
-        if not isinstance(inner, dict | list):  # A bare component name gains arguments.
-            holder[key] = {"type": inner} if isinstance(inner, str) and inner != "auto" else {}
-        holder = holder[key]
-    document.spellings |= {
-        (*path, *inner): spelling for inner, spelling in parsed.spellings.items()
-    }
 
 
 def read_recipes(spec: str, settings: list[str] | None, plugins: list[Path] | None) -> Recipes:

@@ -58,7 +58,7 @@ def _respell(data: Any, path: KeyPath, error: Any, document: Document, at: KeyPa
         return False
     for key in path[:-1]:
         data = data[key]
-    data[path[-1]] = document.spellings.get((*at, *path), str(error["input"]))
+    data[path[-1]] = document.spelling((*at, *path)) or str(error["input"])
     return True
 
 

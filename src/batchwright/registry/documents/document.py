@@ -26,12 +26,21 @@ class Document:
     lines: dict[KeyPath, int] = field(default_factory=dict)
     spellings: dict[KeyPath, str] = field(default_factory=dict)
     """How each number or boolean was written, in case text was meant."""
+    aliases: dict[KeyPath, KeyPath] = field(default_factory=dict)
+    """Where each part that an alias or a merge stands for was written."""
     faults: list[tuple[int, str]] = field(default_factory=list)
     """The line and the message of each mistake found so far."""
 
     def line(self, path: KeyPath) -> int:
         known = (self.lines[path[:n]] for n in range(len(path), -1, -1) if path[:n] in self.lines)
         return next(known, 0)
+
+    def spelling(self, path: KeyPath) -> str | None:
+        if path not in self.spellings:
+            for n in range(len(path), 0, -1):
+                if path[:n] in self.aliases:
+                    return self.spelling((*self.aliases[path[:n]], *path[n:]))
+        return self.spellings.get(path)
 
     def place(self, path: KeyPath) -> str:
         keys = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)

@@ -43,14 +43,15 @@ def parse(text: str, document: Document) -> Any:
 class _Builder:
     def __init__(self, stream: Iterator[Any], document: Document) -> None:
         self._stream, self._document = stream, document
-        self._anchors: dict[str, Any] = {}
+        self._anchors: dict[str, tuple[Any, KeyPath]] = {}
 
     def value(self, event: Any, path: KeyPath) -> Any:
         self._document.lines.setdefault(path, event.start_mark.line + 1)
         if isinstance(event, events.AliasEvent):
             if event.anchor not in self._anchors:
                 raise self._error(path, f"define &{event.anchor} in full before using it.")
-            return self._anchors[event.anchor]
+            known, self._document.aliases[path] = self._anchors[event.anchor]
+            return known
         if event.tag not in (None, "!", _TEXT_TAG):
             raise self._error(path, f"the tag {event.tag} is not allowed: a spec is plain data.")
         if len(path) > MOST_DEPTH:
@@ -63,7 +64,7 @@ class _Builder:
         else:
             value = self._mapping(path)
         if event.anchor:
-            self._anchors[event.anchor] = value
+            self._anchors[event.anchor] = value, path
         return value
 
     def _children(self) -> Iterator[Any]:
@@ -92,9 +93,11 @@ class _Builder:
                 self._document.add_fault(here, message)
             own[key.value] = self.value(next(self._stream), here)
         merged = own.pop("<<", [])
-        for base in merged if isinstance(merged, list) else [merged]:
+        for at, base in enumerate(merged if isinstance(merged, list) else [merged]):
             if not isinstance(base, dict):
                 raise self._error(path, "`<<` merges mappings only.")
+            written = (*path, "<<", at) if isinstance(merged, list) else (*path, "<<")
+            self._document.aliases |= {(*path, it): (*written, it) for it in base.keys() - own}
             own = base | own
         return own
 
