@@ -24,7 +24,7 @@ class StoredLabels(NamedTuple):
     """The labels in a column, before they are numbered."""
 
     values: list[Any]
-    """The different ones, as text, in the order in which they first occur."""
+    """As text, in the order in which they first occur, and mostly once each."""
     codes: Integers
     """Which of those each label is."""
     rows: Integers | None = None

@@ -1,8 +1,9 @@
 """Sources whose cells are all text: CSV files, and lists with a path and a label on each line."""
 
 import re
+from abc import abstractmethod
 from array import array
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -15,7 +16,12 @@ from numpy.typing import NDArray
 import batchwright as bw
 from batchwright.plugins.datasets.listings import clean_path, existing, refuse_rows
 from batchwright.plugins.datasets.tables.headers import find_header, is_file_name, split_text
-from batchwright.plugins.datasets.tables.source import PATH_NAMES, StoredLabels, TableSource
+from batchwright.plugins.datasets.tables.source import (
+    PATH_NAMES,
+    Integers,
+    StoredLabels,
+    TableSource,
+)
 from batchwright.storage.lines import Row, entries
 
 _ROWS_AT_ONCE = 1 << 16
@@ -43,48 +49,61 @@ class _TextSource(TableSource):
     _path_remedy: str
     _label_remedy: str
 
+    @abstractmethod
+    def _cells_in(self, block: list[tuple[int, Any]]) -> Sequence[Sequence[str]]:
+        """Each row's cells, one for each column."""
+
     def _pack(
-        self, rows: Iterator[Row], path_of: Callable[[Any], str] | None, columns: Iterable[int]
+        self,
+        rows: Iterator[tuple[int, Any]],
+        path_of: Callable[[Any], str] | None,
+        labels: Iterable[int],
+        others: Iterable[int],
     ) -> None:
         """A block at a time, so that a long table never exists as Python objects."""
         lines, self._paths = array("q"), bw.TextsBuilder()
-        builders = {at: bw.TextsBuilder() for at in columns}
+        texts = {at: bw.TextsBuilder() for at in others}
+        coded = {at: (dict[str, int](), array("i")) for at in labels}
         while block := list(islice(rows, _ROWS_AT_ONCE)):
             lines.extend([line for line, _ in block])
+            table = self._cells_in(block)
             if path_of:
-                self._paths.extend([clean_path(path_of(cells)) for _, cells in block])
-            for at, builder in builders.items():
-                builder.extend([cells[at] for _, cells in block])
-        self._columns = {at: builder.build() for at, builder in builders.items()}
-        self.edges, self.numbers = np.array([0, len(lines)]), np.frombuffer(lines, np.int64)
+                self._paths.extend([clean_path(path_of(cells)) for cells in table])
+            for at, builder in texts.items():
+                builder.extend([cells[at] for cells in table])
+            for at, (code_of, codes) in coded.items():
+                codes.extend([code_of.setdefault(cells[at], len(code_of)) for cells in table])
+        self._columns = {at: builder.build() for at, builder in texts.items()}
+        self._labels = {at: (np.asarray(codes), [*cells]) for at, (cells, codes) in coded.items()}
+        self.edges, self.numbers = np.array([0, len(lines)]), np.asarray(lines)
 
     def images(self, at: int, root: str | None) -> dict[str, Any]:
         paths = self._paths.build(f"{root or bw.storage.parent(self.parts[0])}/")
         return {"path": existing(paths, self.place, self._path_remedy)}
 
     def labels(self, at: int, are_lists: bool) -> StoredLabels:
-        cells, rows = self._columns[at], None
+        codes, cells = self._labels[at]
         if are_lists:
-            counts = array("i")
-            cells = bw.Texts.of(self._listed(cells, counts))
-            rows = np.arange(len(counts)).repeat(counts)
-        elif len(empty := np.flatnonzero(np.diff(cells.offsets) == 0)):
+            return self._listed(codes, cells)
+        if "" in cells:
+            empty = np.flatnonzero(codes == cells.index(""))
             problem = "this row has no label"
             refuse_rows(self.place(empty[0]), len(empty), problem, self._label_remedy)
-        codes, values = cells.distinct()
-        firsts = np.full(len(values), len(codes))
-        np.minimum.at(firsts, codes, np.arange(len(codes)))
-        order = firsts.argsort()
-        return StoredLabels([values[code] for code in order], order.argsort()[codes], rows)
+        return StoredLabels(cells, codes)
 
-    def _listed(self, cells: bw.Texts, counts: "array[int]") -> Iterator[str]:
-        for cell in cells:
-            names = [*filter(None, map(str.strip, cell.split(self._format.label_separator)))]
-            counts.append(len(names))
-            yield from names
+    def _listed(self, codes: Integers, cells: list[str]) -> StoredLabels:
+        """Each different cell is split once, and its rows point at the same run of names."""
+        separator = self._format.label_separator
+        lists = [[*filter(None, map(str.strip, cell.split(separator)))] for cell in cells]
+        sizes = np.array(list(map(len, lists)))
+        counts = sizes[codes]
+        places = (sizes.cumsum()[codes] - counts.cumsum()).repeat(counts)
+        places += np.arange(len(places))
+        names = [name for listed in lists for name in listed]
+        return StoredLabels(names, places, np.arange(len(codes)).repeat(counts))
 
     def targets(self, at: int) -> NDArray[np.float32]:
-        return self._parsed(at, "float32", ".")
+        return self._parsed(*self._labels[at], "float32", ".")
 
     def field(self, at: int, root: str | None) -> Any:
         return self._columns[at]
@@ -92,9 +111,9 @@ class _TextSource(TableSource):
     def texts(self, at: int) -> list[str]:
         return self._columns[at].tolist()
 
-    def _parsed(self, at: int, dtype: str, usual: Literal["."] | None) -> NDArray[Any]:
-        codes, cells = self._columns[at].distinct()
-
+    def _parsed(
+        self, codes: Integers, cells: list[str], dtype: str, usual: Literal["."] | None
+    ) -> NDArray[Any]:
         def place_of(cell: int) -> str:
             return self.place(int(np.argmax(codes == cell)))
 
@@ -171,13 +190,15 @@ class CsvFile(_TextSource):
         return {name: at for name, at in kept.items() if at not in self._types} | numeric
 
     def load(self, image: int | None, labels: list[int], others: Iterable[int]) -> None:
+        self._pack(self._rows, None if image is None else self._path_maker(image), labels, others)
+
+    def _cells_in(self, block: list[Row]) -> list[list[str]]:
         width = len(self.headings)
-        rows = (row if len(row[1]) == width else self._fitted(*row) for row in self._rows)
-        self._pack(rows, None if image is None else self._path_maker(image), {*labels, *others})
+        return [it if len(it) == width else self._fitted(line, it) for line, it in block]
 
     def field(self, at: int, root: str | None) -> Any:
-        dtype = self._types.get(at)
-        return self._parsed(at, dtype, self._usual_mark) if dtype else self._columns[at]
+        dtype, texts = self._types.get(at), self._columns[at]
+        return self._parsed(*texts.distinct(), dtype, self._usual_mark) if dtype else texts
 
     @cached_property
     def _types(self) -> dict[int, str]:
@@ -194,14 +215,14 @@ class CsvFile(_TextSource):
         pattern = "".join(pieces)
         return lambda cells: pattern.format(*cells)
 
-    def _fitted(self, line: int, cells: list[str]) -> Row:
+    def _fitted(self, line: int, cells: list[str]) -> list[str]:
         """Bring a row to the header's width, unless that would lose a cell."""
         if any(cells[(width := len(self.headings)) :]):
             raise bw.DataError(
                 f"{self.parts[0]}:{line}: this row has {len(cells)} cells, but the table has "
                 f"{width} columns. Quote a cell that contains the separator, or set `delimiter`."
             )
-        return line, (cells + [""] * width)[:width]
+        return (cells + [""] * width)[:width]
 
 
 class ListFile(_TextSource):
@@ -214,9 +235,8 @@ class ListFile(_TextSource):
 
     def __init__(self, path: str, encoding: str | None, classes: Container[str] = ()) -> None:
         self.parts, self.headings = [path], ["", ""]
-        rows = ((number, _path_and_label(line)) for number, line in entries(path, encoding))
-        self._pack(rows, itemgetter(0), [1])
-        codes, labels = self._columns[1].distinct()
+        self._pack(entries(path, encoding), itemgetter(0), [1], [])
+        codes, labels = self._labels[1]
         are_several = [
             "\t" in it or bool(_NUMBERS.fullmatch(it) and it not in classes) for it in labels
         ]
@@ -227,25 +247,29 @@ class ListFile(_TextSource):
                 'comes second, and `delimiter: " "` if the columns are apart by spaces.'
             )
 
+    def _cells_in(self, block: list[tuple[int, str]]) -> list[tuple[str, str]]:
+        return [_path_and_label(line) for _, line in block]
+
     def usual_image(self) -> int:
         return 0
 
     def usual_label(self, image: int | None) -> int | None:
-        return 1 if len(self._columns[1].data) else None
+        return 1 if any(self._labels[1][1]) else None
 
     def fields(self, keep: list[str] | None, used: Container[int | None]) -> dict[str, int]:
         return {}
 
     def load(self, image: int | None, labels: list[int], others: Iterable[int]) -> None:
         """All is read already, since only the whole list shows whether it has labels."""
-        self._columns[0] = self._paths.build()
+        codes, cells = self._labels[1]
+        self._columns = {0: self._paths.build(), 1: bw.Texts.of(cells)[codes]}
 
 
-def _path_and_label(line: str) -> list[str]:
+def _path_and_label(line: str) -> tuple[str, str]:
     """Split a line whose path, and whose label, may have spaces in it."""
     file, _, label = line.rpartition(" ")
     if label.isdecimal() and " " not in file and "\t" not in file and file[-1:].isalnum():
-        return [file, label]
+        return file, label
     if "\t" in line:
         file, _, label = line.partition("\t")
     elif _EXTENSION.search(line):
@@ -254,4 +278,4 @@ def _path_and_label(line: str) -> list[str]:
         file, label = match.groups()
     elif not file:
         file, label = line, ""
-    return [file.strip().strip('"'), label.strip().strip('"')]
+    return file.strip().strip('"'), label.strip().strip('"')
