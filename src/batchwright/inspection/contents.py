@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
+from batchwright import registry
 from batchwright.errors import some_of
 from batchwright.inspection.folders import locations_of
 from batchwright.inspection.problems import Problem
@@ -19,7 +20,8 @@ def repeated_rows(split: str | None, index: Index) -> Iterator[Problem]:
     """A file may come once for each variant of its class, such as a rotation."""
     if index.paths is None:
         return
-    _, first, counts = np.unique(index.listings(), return_index=True, return_counts=True)
+    listings = index.listings(registry.catalog.class_describers())
+    _, first, counts = np.unique(listings, return_index=True, return_counts=True)
     if len(repeated := np.sort(first[counts > 1])):
         yield Problem(
             "repeated-rows",

@@ -99,7 +99,8 @@ class Dealer:
             labels = labels[rows]
             if (labels != labels[firsts]).any():
                 owners = evened(owners, np.array(shares), groups, labels, keys / 2.0**64)
-        return owners[groups]
+        dealt: Integers = owners[groups]
+        return dealt
 
 
 def _turns(shares: list[float], count: int) -> Integers:
