@@ -1,6 +1,13 @@
 # Episodes by the rules of Meta-Dataset (Triantafillou et al., 2020), on a small mix of sources.
 # Each episode is of one source, and in Omniglot of one alphabet. MNIST is seen only in the test.
 # data/flowers needs a folder of photographs for each of at least five classes.
+#
+# Scores will not compare with published ones, because the benchmark differs in these ways:
+# - It has ten sources. Its flowers are VGG's, and MNIST is not among the ten.
+# - It trains on 25 of Omniglot's background alphabets and tests on the 20 evaluation alphabets.
+#   The splits here are those of Vinyals et al.
+# - It inverts Omniglot, so that the ink is white. Here it is black.
+# - It resizes without antialiasing.
 transforms:
   - load_images
   - {type: scale, size: [84, 84]}

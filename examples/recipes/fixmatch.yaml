@@ -1,5 +1,10 @@
 # FixMatch (Sohn et al., 2020): a few labelled images, and a weak and a strong view of the rest.
-# The strong view uses torchvision's RandAugment and a grey Cutout square.
+# The sizes are those for STL-10. It differs from the authors' code in these ways:
+# - The shift pads with black, where theirs mirrors the edge.
+# - The strong view applies two operations at one magnitude, as torchvision's RandAugment does.
+#   Theirs applies each half of the time, at a random magnitude, or else uses CTAugment.
+# - The Cutout square is half the side and lies within the image. Theirs may hang over the edge.
+# - Pixels run from 0 to 1, and theirs from -1 to 1. For that, normalize by a mean and std of 0.5.
 dataset: {type: image_folder, root: ../data/images}
 sampler: random
 splits:

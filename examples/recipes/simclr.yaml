@@ -1,4 +1,7 @@
 # SimCLR (Chen et al., 2020): batch["views"] is [batch, 2, 3, 224, 224].
+# It differs from the authors' code in three ways. That resizes the crop bicubically, cuts the blur
+# off at 23 pixels, and leaves pixels from 0 to 1. For those, give the crop `interpolation: bicubic`
+# and the blur `kernel_size: 23`, and remove `normalize`.
 dataset: {type: image_folder, root: ../data/images}
 transforms:
   - load_images
