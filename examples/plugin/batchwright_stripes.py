@@ -1,5 +1,6 @@
-"""One component of each kind."""
+"""One component of each kind, and a file format that `init` and `check` recognise."""
 
+import json
 from typing import Annotated
 
 import numpy as np
@@ -30,6 +31,14 @@ def stripes(*, count: PositiveInt = 64, side: PositiveInt = 16) -> Stripes:
     return Stripes(count, side)
 
 
+@bw.dataset
+def swatch_book(*, path: bw.Location) -> bw.Table:
+    """A `.swatches` file, which is JSON that maps each picture beside it to its class."""
+    book = json.loads(bw.storage.read_text(path))
+    files = bw.Texts.of(book, f"{bw.storage.parent(path)}/")
+    return bw.Table({"path": files, "label": list(book.values())})
+
+
 @bw.transform(pure=True, needs="pixels")
 def solarize(
     sample: bw.Sample, *, threshold: Annotated[int, Field(ge=0, le=255)] = 128
@@ -54,4 +63,14 @@ def flatten(samples: list[bw.Sample]) -> bw.Batch:
 
 @bw.hookimpl
 def batchwright_components() -> list[bw.Component]:
-    return [stripes, solarize, class_by_class, flatten]
+    return [stripes, swatch_book, solarize, class_by_class, flatten]
+
+
+@bw.hookimpl
+def batchwright_recognise(download: bw.Download) -> bw.Guess | None:
+    guess = bw.Guess("a swatch book")
+    for file in download.files(".swatches"):
+        split = bw.split_of(file) or "train"
+        guess.datasets[split] = {"type": "swatch_book", "path": download.location(file)}
+        guess.notes.append(f"{split}: {file} names the pictures and their classes.")
+    return guess if guess.datasets else None

@@ -14,6 +14,7 @@ from support import (
 from batchwright import registry
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["--help", "list", "schema"])
 def test_quick_commands_import_neither_torch_nor_numba(command):
     imported = {

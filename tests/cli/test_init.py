@@ -353,7 +353,9 @@ def test_a_patient_stays_in_one_split_beside_a_column_of_splits(run, table):
     run("init", "data")
     assert patients("train").isdisjoint(patients("valid"))
     table("id,patient,set,sort", rows(25))
-    assert "'patient' in several splits" in run("init", "data", "--out", "-")
+    Path("spec.yaml").unlink()
+    assert "'patient' in several splits" in run("init", "data")
+    assert patients("train").isdisjoint(patients("valid"))
 
 
 @pytest.mark.parametrize(
@@ -409,3 +411,67 @@ def test_it_asks_which_of_two_columns_of_parquet_is_the_label(run, tmp_path):
     run("init", "train.parquet", "--label", "none", "--out", "-")
     run("init", "train.parquet", "--label", "fine_label")
     assert splits() == {None: (1, 1)}
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_a_patient_who_is_also_in_the_test_table(run, tmp_path, labelled):
+    downloads.train_images(tmp_path / "data", save, count=60)
+    rows = [f"{n},{'q' * bool(n)}p{n},2" + f",{n % 3}" * labelled for n in range(6)]
+    write_lines(
+        tmp_path / "data/test.csv", ["id_code,patient_id,age" + ",diagnosis" * labelled, *rows]
+    )
+    assert "'patient_id' in several splits" in run("init", "data")
+    train, valid = (
+        [it for batch in registry.build("spec.yaml", split=split) for it in batch["patient_id"]]
+        for split in ("train", "valid")
+    )
+    assert (len(train), len(valid), set(train) & set(valid)) == (54, 6, set())
+
+
+def test_parquet_without_images(run):
+    pandas = pytest.importorskip("pandas")
+    pandas.DataFrame({"text": ["a", "b"], "label": [0, 1]}).to_parquet("train.parquet")
+    assert_mentions(run("init", "train.parquet", status=1), "no column of images", "text")
+
+
+def test_arrays_without_images(run):
+    np.savez("data.npz", x=np.zeros((3, 4)), label=[0, 1, 0])
+    assert "No field is an `image`" in run("init", "data.npz")
+
+
+def test_masks_in_parquet(run, tmp_path):
+    pandas = pytest.importorskip("pandas")
+    save(tmp_path / "one.jpg", "rose")
+    Image.new("L", (72, 70), 2).save("mask.png")
+    files = {"image": "one.jpg", "annotation": "mask.png"}
+    row = {name: Path(file).read_bytes() for name, file in files.items()}
+    pandas.DataFrame([row]).to_parquet("train.parquet")
+    run("init", "train.parquet")
+    assert registry.build("spec.yaml").batch(0)["annotation"].unique().tolist() == [2]
+
+
+def test_it_asks_which_of_two_columns_names_the_files(run, table):
+    table("photo,twin,label", lambda x, kind, n: f"{x}.jpg,x{(n + 1) % 30}.jpg,{kind}")
+    assert_mentions(run("init", "data", status=1), "photo, twin", "--file-column")
+    run("init", "data", "--file-column", "photo")
+    assert splits() == EIGHT_ONE_ONE
+
+
+def test_it_asks_which_of_two_folders_a_table_names(run, table):
+    for folder in ("small", "large"):
+        table("id,label", lambda x, kind, _: f"{x},{kind}", folder)
+    assert_mentions(run("init", "data", status=1), "large/ or in small/", "--images")
+    assert "root: data/large" in run("init", "data", "--images", "large")
+
+
+def test_a_folder_of_examples_beside_the_classes(run, tmp_path):
+    write_folder(tmp_path / "data", {"Dataset/a": 3, "Dataset/b": 3, "Examples": 2})
+    assert "--images Dataset" in run("init", "data", status=1)
+    run("init", "data", "--images", "Dataset")
+    assert registry.build("spec.yaml").classes == ["a", "b"]
+
+
+def test_classes_of_scenes_are_not_taken_for_splits(run, tmp_path):
+    names = ["train_interior", "train_station", "test_track", "alley", "bar", "cafe", "dam", "inn"]
+    write_folder(tmp_path / "data", dict.fromkeys(names, 1))
+    assert "Classes: 8" in run("init", "data")

@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from batchwright import registry
 
@@ -41,3 +41,14 @@ def test_an_episode_of_features_has_no_picture():
 def test_bytes_with_their_channels_first():
     png = shown({"image": RED}, [lambda it: torch.tensor(np.array(it)).permute(2, 0, 1)])
     assert tiles_of((255, 0, 0), png, 128) == 1
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_a_caption_names_just_the_classes_that_were_mixed(monkeypatch, smoothing):
+    written = []
+    monkeypatch.setattr(ImageDraw.ImageDraw, "text", lambda _, at, text, **__: written.append(text))
+    collate = {"type": "mixup_cutmix", "label_smoothing": smoothing}
+    shown({"image": RED, "label": list("abcdefgh")}, ["to_tensor"], collate=collate, batch_size=8)
+    captions = [set(it.split(" + ")) for it in written[1:]]
+    assert all(own in it for own, it in zip("abcdefgh", captions, strict=True))
+    assert max(map(len, captions)) == 2

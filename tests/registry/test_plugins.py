@@ -63,7 +63,7 @@ def test_the_example_package_installs_and_runs_from_yaml(tmp_path):
     script = f"""
 import batchwright_stripes as own
 from batchwright import registry, testing
-for component in own.batchwright_components():
+for component in set(own.batchwright_components()) - {{own.swatch_book}}:
     testing.check(component)
 print([(list(b["x"].shape), b["y"].unique().item(), round(b["x"].max().item() * 255)) for b in registry.build({str(example / "spec.yaml")!r})])
 """

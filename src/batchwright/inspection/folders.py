@@ -158,14 +158,18 @@ def _gives_labels(download: Download, own: Index) -> bool:
     if os.path.isfile(file) and os.path.getsize(file) > _LARGEST_FILE:
         return False
     try:
-        if (guess := registry.catalog.recognise(download)) is None or own.files is None:
+        if (guess := registry.catalog.recognise(download)) is None or not guess.datasets:
             return False
-        other = open_dataset(guess.datasets["train"])
+        other = open_dataset(next(iter(guess.datasets.values())))
     except UnclearLabelsError:
         return not classes
     except BatchwrightError:
         return False
-    if other.files is None or not any(has_field(other, it) for it in guess.fields):
+    if (
+        own.files is None
+        or other.files is None
+        or not any(has_field(other, it) for it in guess.fields)
+    ):
         return False
     is_most = 2 * np.isin(own.files, other.files).sum() > min(len(own.files), len(other))
     return bool(is_most) and (not classes or {*(other.classes or [None])} <= {*classes})

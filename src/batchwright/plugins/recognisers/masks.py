@@ -4,7 +4,7 @@ import io
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -84,6 +84,8 @@ def _seen(download: bw.Download) -> dict[str, Pairs]:
         if not folder.endswith("SegmentationObject/")  # VOC's masks of instances, not of classes.
         for files in _kinds(folder, names)
     ]
+    alone = [it[0] for it in sets if len(it) == 1]  # As in case1/scan.png and case2/scan.png.
+    sets = [it for it in sets if len(it) > 1] + [*_grouped(alone, os.path.basename).values()]
     look = cache(partial(_look, download))
     found = defaultdict[str, list[Pairs]](list)
     for masks in sets:
@@ -159,7 +161,7 @@ def _look(download: bw.Download, file: str) -> _Look:
     return _Look()
 
 
-def _grouped(files: Iterable[str], key: Any) -> dict[str, Files]:
+def _grouped(files: Iterable[str], key: Callable[[str], Any]) -> dict[str, Files]:
     groups = defaultdict(list)
     for file in files:
         groups[key(file)].append(file)
