@@ -217,6 +217,7 @@ def test_deep(found, run, tmp_path):
     assert "and 35 more" in printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "spec",
     [REPOSITORY / "examples/lenet.yaml", *sorted(REPOSITORY.glob("examples/recipes/*.yaml"))],

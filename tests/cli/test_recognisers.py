@@ -88,3 +88,12 @@ def test_a_faulty_recogniser_is_named_and_does_not_stop_check(
     write_folder(tmp_path / "data", {"a": 2, "b": 2})
     assert_mentions(run("init", "data", status=1), "batchwright_recognise of own_", said)
     run("check", saved({"dataset": {"type": "image_folder", "root": "data"}, "sampler": "random"}))
+
+
+def test_a_layout_whose_dataset_is_a_plain_object(run, install, tmp_path):
+    example = (REPOSITORY / "examples/plugin/batchwright_stripes.py").read_text()
+    hook = HOOKS[HOOKS.rindex("@bw.hookimpl") :]
+    install(f'{example}\n{hook} bw.Guess("stripes", {{"train": {{"type": "stripes"}}}})')
+    write_image(tmp_path / "data/x.png")
+    run("init", "data")
+    assert registry.build("spec.yaml", split="train").batch(0)["image"].shape == (32, 1, 16, 16)

@@ -80,14 +80,14 @@ def mixed_splits(split: str | None, index: Index) -> Iterator[Problem]:
 
 def other_normalisation(recipes: Recipes, splits: Collection[str | None]) -> Iterator[Problem]:
     """Only splits are compared whose stages say what they do to the tensor."""
-    uses: dict[str | None, set[str]] = {}
+    uses = {}
     for split in filter(None, splits):
         traits = [it.traits for stage in recipes.choose(split).transforms for it in stage.walk()]
         is_opaque = any(it.may_use_global_generators for it in traits)
         if not is_opaque and any(it.gives == "tensor" for it in traits):
             pairs = filter(None, (it.normalizes for it in traits))
             uses[split] = {f"mean {mean} and std {std}" for mean, std in pairs} or {"nothing"}
-    training = [split for split, recipe in recipes.by_split.items() if recipe.use == "training"]
+    training = [it for it in recipes.spec.splits if recipes.choose(it).use == "training"]
     if not training or not uses.keys() >= set(training):
         return
     trained = {it for split in training for it in uses[split]}

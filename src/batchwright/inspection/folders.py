@@ -142,7 +142,7 @@ def open_dataset(dataset: dict[str, Any]) -> Index:
 def has_field(index: Index, name: str) -> bool:
     if name == "label" and index.labels is not None:
         return bool((index.labels >= 0).any())
-    fields = index.table.columns if index.table else index.read_one(0)
+    fields = index.table.columns if index.table else index.dataset[0]
     return name in fields or f"{name}_path" in fields
 
 
@@ -172,7 +172,7 @@ def _gives_labels(download: Download, own: Index) -> bool:
     ):
         return False
     is_most = 2 * np.isin(own.files, other.files).sum() > min(len(own.files), len(other))
-    return bool(is_most) and (not classes or {*(other.classes or [None])} <= {*classes})
+    return bool(is_most) and (not classes or {*(other.classes or [""])} <= {*classes})
 
 
 def _names_a_part(name: str) -> bool:

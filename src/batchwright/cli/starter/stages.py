@@ -35,7 +35,9 @@ def choose_stages(index: Index, guess: Guess, hints: Hints) -> ChosenStages:
         training = own if recipe == "none" else guess.training_keys.get("transforms", own)
         return _unless_augmented(ChosenStages([], own, training), recipe)
     rows = index.rows_of(np.unique(np.linspace(0, len(index) - 1, _SAMPLES_SEEN).astype(int)))
-    samples = to_samples(index.table.take(rows)) if index.table else [*map(index.read_one, rows)]
+    samples = (
+        to_samples(index.table.take(rows)) if index.table else [index.dataset[it] for it in rows]
+    )
     first, load = samples[0], list[StageSpec]()
     if str(first.get("path")).endswith(".npy"):
         return _unless_augmented(ChosenStages(["load_arrays"]), recipe)

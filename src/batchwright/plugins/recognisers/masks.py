@@ -2,6 +2,7 @@
 
 import io
 import os
+import random
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -22,7 +23,9 @@ Files = tuple[str, ...]
 
 _MOST_KINDS = 4
 _MOST_LEVELS = 32
-_MOST_JPEG_SETS = 16
+_SETS_TRIED = 32
+_SIDE_SEEN = 96
+_UP_TO_LAST_DIGIT = re.compile(r".*\d")
 
 
 def images_and_masks(download: bw.Download) -> bw.Guess | None:
@@ -87,26 +90,33 @@ def _seen(download: bw.Download) -> dict[str, Pairs]:
     alone = [it[0] for it in sets if len(it) == 1]  # As in case1/scan.png and case2/scan.png.
     sets = [it for it in sets if len(it) > 1] + [*_grouped(alone, os.path.basename).values()]
     look = cache(partial(_look, download))
-    found = defaultdict[str, list[Pairs]](list)
-    for masks in sets:
-        is_photo = masks[0].lower().endswith((".jpg", ".jpeg")) and len(sets) > _MOST_JPEG_SETS
-        if is_photo or look(masks[0]).levels > _MOST_LEVELS:
-            continue
-        richer = (it for it in sets if look(masks[0]).is_plainer_than(look(it[0])))
-        best, *rest = sorted(_ranked(richer, [masks]), reverse=True) or [None]
+
+    def pairs_of(masks: Files) -> Pairs | None:
+        if (own := look(masks[0])).levels > _MOST_LEVELS:
+            return None
+        richer = (it for it in sets if own.is_plainer_than(look(it[0])))
+        ranked = sorted(_ranked(richer, [masks]), reverse=True)
         # Class folders that are numbered alike fit equally well.
-        if best and best.rank not in (it.rank for it in rest if it):
-            pairs = best.pairs
-            if look(pairs.images[0]).size == look(pairs.masks[0]).size:
-                split = bw.split_of(pairs.images[0]) or bw.split_of(pairs.masks[0])
-                found[split or "train"].append(pairs)
+        if not ranked or ranked[0].rank in (it.rank for it in ranked[1:]):
+            return None
+        pairs = ranked[0].pairs
+        return pairs if look(pairs.images[0]).size == look(pairs.masks[0]).size else None
+
+    if not any(map(pairs_of, random.Random(0).sample(sets, min(len(sets), _SETS_TRIED)))):
+        return {}
+    found = defaultdict[str, list[Pairs]](list)
+    for pairs in filter(None, map(pairs_of, sets)):
+        found[bw.split_of(pairs.images[0]) or bw.split_of(pairs.masks[0]) or "train"].append(pairs)
     return {split: _joined(download, parts) for split, parts in found.items()}
 
 
 def _kinds(folder: str, names: list[str]) -> Iterable[Files]:
     """A folder may hold both 7.jpg and 7.png, or 7.tif and 7_mask.tif."""
-    kinds = _grouped([folder + it for it in names], lambda it: re.split(r"[\d/]", it)[-1])
-    return kinds.values() if len(kinds) <= _MOST_KINDS else [tuple(folder + it for it in names)]
+    kinds = [*_grouped(names, partial(_UP_TO_LAST_DIGIT.sub, "", count=1)).values()]
+    return [
+        tuple(folder + it for it in own)
+        for own in (kinds if len(kinds) <= _MOST_KINDS else [names])
+    ]
 
 
 def _joined(download: bw.Download, parts: list[Pairs]) -> Pairs:
@@ -153,11 +163,12 @@ class _Look(NamedTuple):
 def _look(download: bw.Download, file: str) -> _Look:
     with suppress(Exception):  # Decoders raise many types. `check --deep` reports broken files.
         image = Image.open(io.BytesIO(bw.storage.read_bytes(download.location(file))))
-        pixels = np.atleast_3d(image.resize((96, 96), Image.Resampling.NEAREST))
-        _, counts = np.unique(pixels.reshape(-1, pixels.shape[2]), axis=0, return_counts=True)
-        shares = np.sort(counts)[::-1].cumsum() / counts.sum()
-        levels = int((shares < 0.98).sum()) + 1
-        return _Look(levels, pixels.shape[2], image.format == "JPEG", tuple(sorted(image.size)))
+        small = image.resize((_SIDE_SEEN, _SIDE_SEEN), Image.Resampling.NEAREST)
+        colours = (small.convert("I") if small.mode.startswith("I") else small).getcolors(1 << 16)
+        counts = np.sort([count for count, _ in colours or ()])[::-1]
+        levels = int((counts.cumsum() < 0.98 * counts.sum()).sum()) + 1
+        bands, size = len(image.getbands()), tuple(sorted(image.size))
+        return _Look(levels, bands, image.format == "JPEG", size)
     return _Look()
 
 
