@@ -271,6 +271,15 @@ def test_what_spark_sets_aside_is_not_read(tmp_path, pattern):
     refused(spec_of(folder), "unfinished")
 
 
+def test_a_folder_that_names_a_column_need_not_be_the_last(tmp_path):
+    for site in "ab":
+        (folder := tmp_path / f"site={site}" / "batch_1").mkdir(parents=True)
+        write(folder / "0.parquet", {"name": [site.upper()]})
+    assert (
+        everything({"type": "parquet", "path": tmp_path})[0] == pq.read_table(tmp_path).to_pydict()
+    )
+
+
 def test_where_and_split_by_find_any_column(tmp_path):
     columns = {"AGE": [10, 20, 30, 40], "Kind": list("abab"), "n": range(4)}
     dataset = write(tmp_path / "a.parquet", columns) | {"label_column": "kind", "keep": ["n"]}

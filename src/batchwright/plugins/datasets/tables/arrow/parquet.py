@@ -48,7 +48,8 @@ class ParquetFiles(ArrowSource):
                 break
         else:
             raise bw.DataError(f"{files[0]} has no rows. Check the path.")
-        self._in_folders = [it for it in _partition(location) if it not in schema.names]
+        self._folders = list({*patterns} - {*files})
+        self._in_folders = [it for it in self._partition(location) if it not in schema.names]
         for name in self._in_folders:
             schema = schema.append(pa.field(name, pa.string()))
         super().__init__(files, schema)
@@ -81,8 +82,11 @@ class ParquetFiles(ArrowSource):
             columns[name] = Stored(encoded, columns.get(name), has_bytes)
         return columns | {it: self._from_folders(it) for it in self._in_folders if it in names}
 
+    def _partition(self, file: str) -> dict[str, str]:
+        return _partition(file, _below_folder(file, self._folders))
+
     def _from_folders(self, name: str) -> pa.ChunkedArray:
-        texts = [_partition(file).get(name) for file in self.parts]
+        texts = [self._partition(file).get(name) for file in self.parts]
         if None in texts:
             raise _unlike(self.parts[texts.index(None)], self._first, f"it is in no folder {name}=")
         values = pa.array([None if it == _NULL_FOLDER else it for it in texts], pa.large_string())
@@ -129,15 +133,22 @@ def _is_data(file: str, patterns: list[str]) -> bool:
     """Spark keeps drafts under names such as `_temporary`, which are read only if named."""
     if "/_" not in file:
         return True
-    folders = [it for it in patterns if file.startswith(f"{it.rstrip('/')}/")]
-    if folders:
-        return not _SET_ASIDE.search(file, len(max(folders, key=len).rstrip("/")))
+    if below := _below_folder(file, patterns):
+        return not _SET_ASIDE.search(below)
     return "/_temporary/" not in file or any("/_temporary/" in it for it in patterns)
 
 
-def _partition(file: str) -> dict[str, str]:
+def _below_folder(file: str, patterns: list[str]) -> str:
+    """The rest of its path, if it was found by naming a folder."""
+    folders = [it.rstrip("/") for it in patterns if file.startswith(f"{it.rstrip('/')}/")]
+    return file[max(map(len, folders)) :] if folders else ""
+
+
+def _partition(file: str, below: str) -> dict[str, str]:
     """pandas and Spark move a column into the names of folders, as in `label=cat/0.parquet`."""
-    folders = list(takewhile(lambda it: "=" in it[1:], file.split("/")[-2::-1]))
+    outwards = file.split("/")[-2::-1]
+    folders = list(takewhile(lambda it: "=" in it[1:], outwards))
+    folders += [it for it in outwards[len(folders) : max(below.count("/") - 1, 0)] if "=" in it[1:]]
     return {unquote(name): unquote(it) for name, it in (it.split("=", 1) for it in folders[::-1])}
 
 
