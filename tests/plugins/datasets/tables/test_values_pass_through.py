@@ -258,3 +258,21 @@ def test_labels_from_polars(tmp_path, kind, classes, as_file):
 )
 def test_every_type_that_holds_a_label(column):
     assert whole(pa.table({"label": column}))[0]["label"].tolist() == [1, 0]
+
+
+def test_where_finds_a_column_in_every_part_of_concat():
+    parts = [{"type": "table", "data": pa.table({"AGE": [at, 9], "n": [at, 5]})} for at in (1, 2)]
+    joined = {"type": "concat", "datasets": parts, "keep": ["n"]}
+    for name in ("AGE", "age"):
+        assert everything(joined, where={name: {"lt": 9}})[0]["n"].tolist() == [1, 2]
+    refused({"dataset": joined, "where": {"agee": 1}}, "where.agee", "'AGE'")
+
+
+def test_zoned_times_pass_through_the_cache_and_a_worker():
+    times = pd.to_datetime(TIMES).tz_convert("Asia/Tokyo")
+    frame = pd.DataFrame({"image": list(map(bitmap, range(9))), "t": times})
+    loader = {"workers": 1, "multiprocessing_context": "fork"}
+    spec = {"transforms": ["load_images"], "batch_size": 4, "loader": loader}
+    with registry.build(spec, dataset=frame) as pipeline:
+        for _ in range(2):
+            assert [str(it) for batch in pipeline for it in batch["t"]] == list(map(str, times))

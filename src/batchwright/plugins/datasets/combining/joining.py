@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping
+from functools import partial
 from itertools import accumulate
 from typing import Annotated, Any, Literal
 
@@ -50,7 +51,7 @@ def concat(
     if "source" in joined and isinstance(datasets, dict):
         joined["source_column"] = joined.pop("source")
     joined.setdefault("source", source)
-    return bw.Table(joined, names, part_field="source")
+    return bw.Table(joined, names, find_column=partial(_found_in, parts), part_field="source")
 
 
 def _with_one_numbering(
@@ -111,6 +112,20 @@ def _joined(tables: dict[Any, dict[str, Any]], keep: list[str] | None) -> dict[s
                 "as in `keep: []`."
             )
     return {field: _join([columns[field] for columns in tables.values()]) for field in every}
+
+
+def _found_in(parts: dict[Any, bw.Table], name: str) -> Any:
+    """A column that every part has, though the joined samples do not."""
+    columns = []
+    for at, part in parts.items():
+        if name in part.columns:
+            columns.append(part.columns[name])
+        elif part.find_column:
+            columns.append(part.find_column(name))
+        else:
+            advice = bw.suggest(name, [*part.columns, "source"])
+            raise bw.DataError(f"datasets[{at!r}] has no field {name!r}. {advice}")
+    return _join(columns)
 
 
 def _join(columns: list[Any]) -> Any:

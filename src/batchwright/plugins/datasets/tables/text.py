@@ -73,6 +73,7 @@ class _TextSource(TableSource):
                 builder.extend([cells[at] for cells in table])
             for at, (code_of, codes) in coded.items():
                 codes.extend([code_of.setdefault(cells[at], len(code_of)) for cells in table])
+            del block, table  # Or they would be held while the next are read.
         self._columns = {at: builder.build() for at, builder in texts.items()}
         self._labels = {at: (np.asarray(codes), [*cells]) for at, (cells, codes) in coded.items()}
         self.edges, self.numbers = np.array([0, len(lines)]), np.asarray(lines)
