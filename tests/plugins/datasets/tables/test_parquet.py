@@ -46,7 +46,12 @@ def test_it_gives_the_batches_of_the_folder(photos, folder, pattern):
 
 @pytest.mark.parametrize(
     "more",
-    [{"cache": False}, {"loader": {"workers": 1, "multiprocessing_context": "spawn"}}],
+    [
+        {"cache": False},
+        pytest.param(
+            {"loader": {"workers": 1, "multiprocessing_context": "spawn"}}, marks=pytest.mark.slow
+        ),
+    ],
     ids=["uncached", "spawned"],
 )
 def test_however_it_is_run(photos, folder, more):

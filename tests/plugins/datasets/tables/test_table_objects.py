@@ -106,6 +106,7 @@ def test_a_hugging_face_dataset(photos, embedded):
     assert assert_like_the_folder(photos, {}, dataset=hugging_face(photos, embedded)) == NAMES
 
 
+@pytest.mark.slow
 def test_a_mapped_dataset_reaches_spawned_workers_as_its_files(photos, mapped):
     loader = {"workers": 1, "multiprocessing_context": "spawn"}
     assert_like_the_folder(photos, {"loader": loader, "cache": False}, dataset=mapped)
