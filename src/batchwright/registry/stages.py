@@ -63,7 +63,8 @@ class Stage(partial[Any]):
     @property
     def holder(self) -> object:
         """What may hold generators to seed. Threads would share them, so their stages have none."""
-        may_draw = not (self.traits.pure or self.traits.suits_threads)
+        is_on_samples = self.func.kind != "sampler" and not self.traits.releases_gil
+        may_draw = self.traits.may_use_global_generators or (is_on_samples and not self.traits.pure)
         return (self.func.function, self.keywords) if may_draw else None
 
     def seeding(self) -> Seeding:

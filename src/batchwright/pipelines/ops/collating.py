@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -45,13 +45,13 @@ class Collate:
     def _batches(self, chunk: Chunk, converter: Destination | None) -> Iterator[Any]:
         job, component, arguments = chunk.job, self.stage.func, self.stage.keywords
         try:
-            cut = self._cutter(chunk.data, converter)
-            is_lazy, finish = self.stage.traits.lazy_images, partial(self._finish, converter)
-            is_plain = component.traits.pure and component.traits.whole_batch and not is_lazy
+            traits, finish = self.stage.traits, partial(self._finish, converter)
+            is_lazy, cut = traits.lazy_images, self._cutter(chunk.data, converter)
+            if traits.pure and traits.whole_batch and not (is_lazy or job.stacked):
+                collate = partial(component.function, **arguments)
+                yield from map(collate, starmap(cut, job.steps))
+                return
             for edges in job.steps:
-                if is_plain and not job.stacked:
-                    yield component.function(cut(*edges), **arguments)
-                    continue
                 groups = [
                     self._keyed(cut(start, stop), chunk, start) for start, stop in pairwise(edges)
                 ]
