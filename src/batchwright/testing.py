@@ -21,7 +21,7 @@ from batchwright.data.samples import own_copy
 from batchwright.errors import PluginError, explain
 from batchwright.registry.binding import bind
 from batchwright.registry.components import Component
-from batchwright.registry.documents.document import load
+from batchwright.registry.documents.loading import load
 from batchwright.registry.randomness import (
     borrowed_globals,
     generator,

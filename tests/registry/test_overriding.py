@@ -3,7 +3,7 @@
 import pytest
 
 from batchwright import registry
-from batchwright.registry.documents.document import load
+from batchwright.registry.documents.loading import load
 from batchwright.registry.documents.overriding import override
 
 

@@ -11,7 +11,8 @@ import typer
 from batchwright import registry, storage
 from batchwright.errors import BatchwrightError, PluginError, SpecError, explain
 from batchwright.registry.components import Component
-from batchwright.registry.documents.document import Document, load
+from batchwright.registry.documents.document import Document
+from batchwright.registry.documents.loading import load
 from batchwright.registry.documents.overriding import override
 from batchwright.registry.recipes import Recipes
 

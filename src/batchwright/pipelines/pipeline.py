@@ -12,7 +12,6 @@ from typing import Any, Self
 import numpy as np
 from torch.utils.data import DataLoader, IterDataPipe
 
-from batchwright import registry
 from batchwright.errors import SpecError
 from batchwright.pipelines.adapters import dataloader, dataloader2, datapipe, node
 from batchwright.pipelines.adapters.source import Counting
@@ -196,7 +195,7 @@ class Pipeline:
         The position is kept, and so is the cache unless it holds that stage's results.
         """
         (recipes, split, *rest), runtime, old = self._arguments, self.runtime, self.plan
-        recipes = with_changed_stage(recipes, split, stage, arguments, registry.validate)
+        recipes = with_changed_stage(recipes, split, stage, arguments)
         recipe, ranks = recipes.choose(split), runtime.placement().world_size
         if recipe.settings.transforms == self._arguments[0].choose(split).settings.transforms:
             return

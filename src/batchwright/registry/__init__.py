@@ -5,9 +5,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from batchwright import storage
-from batchwright.registry.catalog import Catalog
+from batchwright.registry.catalog import catalog
 from batchwright.registry.components import Component
-from batchwright.registry.documents.document import SpecSource, load
+from batchwright.registry.documents.loading import SpecSource, load
 from batchwright.registry.recipes import Recipes, read_recipes
 from batchwright.registry.stages import Stage
 
@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from batchwright.pipelines.pipeline import Pipeline
 
 __all__ = ["build", "catalog", "register", "validate"]
-
-catalog = Catalog()
 
 
 def register(component: Component) -> Component:

@@ -150,3 +150,6 @@ def _require_component(item: object) -> Component:
             "@batchwright.collate."
         )
     return item
+
+
+catalog = Catalog()

@@ -1,14 +1,15 @@
 """Give one stage of a running pipeline new arguments."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from batchwright.errors import SpecError, suggest
 from batchwright.pipelines.ops.caching import Cached
 from batchwright.pipelines.ops.stages import Apply
-from batchwright.registry.recipes import Recipes
-from batchwright.registry.spec import ComponentSpec, PipelineSpec, fields_of
+from batchwright.registry.catalog import catalog
+from batchwright.registry.documents.loading import load
+from batchwright.registry.recipes import Recipes, read_recipes
+from batchwright.registry.spec import ComponentSpec, fields_of
 from batchwright.registry.stages import Stage
 
 
@@ -17,7 +18,6 @@ def with_changed_stage(
     split: str | None,
     stage: str | int,
     arguments: dict[str, Any],
-    validate: Callable[[PipelineSpec], Recipes],
 ) -> Recipes:
     """The arguments are checked as a spec's are. The other stages stay the same objects."""
     recipe, spec = recipes.choose(split), recipes.spec
@@ -25,7 +25,7 @@ def with_changed_stage(
     listed[at] = ComponentSpec(**fields_of(listed[at]) | arguments)
     settings = recipe.settings.model_copy(update={"transforms": listed})
     update = {"splits": {**spec.splits, split: settings}} if split else {"transforms": listed}
-    checked = validate(spec.model_copy(update=update))
+    checked = read_recipes(load(spec.model_copy(update=update)), catalog)
     stages = list(recipe.transforms)
     stages[at] = checked.choose(split).transforms[at]
     recipe = replace(recipe, settings=checked.choose(split).settings, transforms=tuple(stages))
