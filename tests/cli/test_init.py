@@ -475,3 +475,35 @@ def test_classes_of_scenes_are_not_taken_for_splits(run, tmp_path):
     names = ["train_interior", "train_station", "test_track", "alley", "bar", "cafe", "dam", "inn"]
     write_folder(tmp_path / "data", dict.fromkeys(names, 1))
     assert "Classes: 8" in run("init", "data")
+
+
+def test_folders_that_only_divide_a_tables_images_are_no_classes(run, tmp_path):
+    for number, kind in numbered(30):
+        save(tmp_path / f"data/part_{number // 10}/x{number}.jpg", kind)
+    write_lines(tmp_path / "data/meta.csv", ["id,dx", *(f"x{n},{it}" for n, it in numbered(30))])
+    assert_mentions(run("init", "data", status=1), "meta.csv", "several folders")
+
+
+def test_a_numbered_list_does_not_replace_class_folders(run, tmp_path):
+    for number, kind in numbered(30):
+        save(tmp_path / f"data/images/{kind}/{number}.jpg", kind)
+    write_lines(tmp_path / "data/images.txt", (f"{n + 1} {it}/{n}.jpg" for n, it in numbered(30)))
+    run("init", "data")
+    assert splits() == EIGHT_ONE_ONE
+
+
+def test_masks_in_a_shard(run, tmp_path):
+    save(tmp_path / "a.jpg", "rose")
+    Image.new("L", (72, 70), 2).save("a.mask.png")
+    with tarfile.open("shard.tar", "w") as tar:
+        tar.add("a.jpg")
+        tar.add("a.mask.png")
+    assert "type: webdataset" in run("init", "shard.tar")
+    assert splits() == {None: (1, 1)}
+
+
+def test_turned_classes_keep_their_colours(run, tmp_path):
+    write_folder(tmp_path / "data", {"a": 2, "b": 2})
+    write_lines(tmp_path / "data/classes.txt", ["a/rot000", "a/rot090", "b/rot000"])
+    run("init", "data/classes.txt", "--size", 8)
+    assert registry.build("spec.yaml").batch(0)["xs"].shape == (3, 1, 3, 8, 8)

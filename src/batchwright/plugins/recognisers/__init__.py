@@ -12,11 +12,11 @@ def batchwright_recognise(download: bw.Download) -> bw.Guess | None:
     most_particular_first = (
         few_shot.omniglot,
         files.arrays,
+        shards.webdataset,
         masks.images_and_masks,
         tables.tables_beside_images,
         few_shot.list_of_classes,
         shards.parquet,
-        shards.webdataset,
         files.table_alone,
         folders.image_folders,
     )

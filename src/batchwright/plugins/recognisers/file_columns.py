@@ -76,6 +76,13 @@ class ImageFinder:
                 f"{file}: cannot tell which column names the images. Pass one of "
                 f"{bw.some_of([it.file_column for it in found.values()])} to --file-column."
             )
+        for name in () if found else choices:
+            cells = columns[name][:_ROWS_MATCHED]
+            if 2 * sum(any(self._roots(it)) for it in set(cells)) > len(cells):
+                raise bw.DataError(
+                    f"{file}: the images of the column {name!r} lie in several folders. Put them "
+                    "in one, or give each one's folder in the table."
+                )
         return next(iter(found.values()), None)
 
     def _spellings(

@@ -78,11 +78,14 @@ def _tables(download: bw.Download, finder: ImageFinder, files: list[str]) -> dic
 
 
 def _says_more_than_folders(download: bw.Download, table: ImageTable) -> bool:
-    """Class folders say more than a list of names, or a table about a few of their files."""
+    """Class folders say more than a mere list of names, or a table about a few of their files."""
     images = download.folders(*IMAGES)
     own = [names for it, names in images.items() if bw.split_of(it) == bw.split_of(table.root)]
     is_flat = len(download.folders(*IMAGES, below=table.root)) == 1 and table.root.count("/") < 2
-    return is_flat or (bool(table.others) and 2 * len(table) > sum(map(len, own)))
+    is_numbered = table.dataset.get("delimiter") == " " and table.file_column != 0
+    return is_flat or (
+        bool(table.others) and not is_numbered and 2 * len(table) > sum(map(len, own))
+    )
 
 
 def _files_of(download: bw.Download, table: ImageTable) -> dict[str, Any]:
