@@ -38,7 +38,7 @@ class EncodedStore:
 
     def put(self, rows: Integers, values: Sequence[Value]) -> None:
         if self.is_filling and self.folder.room() > 0:
-            new = [at for at in np.flatnonzero(~self.holds(rows)) if values[at]]
+            new = [at for at in np.flatnonzero(~self.holds(rows)).tolist() if values[at]]
             self.folder.put(keys_of(rows[new]), [values[at] for at in new])
 
 
