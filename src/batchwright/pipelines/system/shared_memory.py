@@ -46,14 +46,15 @@ class LargeBuffers(list[memoryview]):
 class SharedFile:
     """An open file, in memory unless it is given a path. It unpickles as the same file."""
 
-    def __init__(self, path: str | None = None) -> None:
+    def __init__(self, path: str | None = None, name: str = "batchwright") -> None:
         temporary = None
         if path is not None:
             self.descriptor = os.open(path, os.O_RDWR)
         elif _memfd_create is not None:
-            self.descriptor = _memfd_create(b"batchwright", _MFD_CLOEXEC)
+            self.descriptor = _memfd_create(name.encode(), _MFD_CLOEXEC)
             if self.descriptor < 0:
                 raise OSError(number := ctypes.get_errno(), os.strerror(number))
+            os.fchmod(self.descriptor, 0o600)
         else:
             self.descriptor, temporary = tempfile.mkstemp(prefix="batchwright-")
         self._name = path or temporary
@@ -94,8 +95,8 @@ class SharedFile:
 class Counter:
     """A number that processes add to without a lock: the size of a file that they append to."""
 
-    def __init__(self, unit: int) -> None:
-        self._unit, self._file = unit, SharedFile()
+    def __init__(self, unit: int, file: SharedFile | None = None) -> None:
+        self._unit, self._file = unit, file or SharedFile()
 
     @property
     def value(self) -> int:
