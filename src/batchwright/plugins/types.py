@@ -1,6 +1,6 @@
 """Argument types that several components share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, WithJsonSchema
@@ -28,3 +28,9 @@ UnsignedRange = Annotated[tuple[NonNegativeFloat, NonNegativeFloat], AfterValida
 
 def height_and_width(size: Size) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+
+def uses_named_fields(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The `refine` of a stage that looks only at its `field`, `source` and `masks`."""
+    named = [arguments[name] for name in ("field", "source") if name in arguments]
+    return {"uses": [*named, *(arguments.get("masks") or ())]}

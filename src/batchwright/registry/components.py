@@ -43,6 +43,7 @@ class _Options(TypedDict, total=False):
     pure: bool
     version: int | str
     libraries: Sequence[str]
+    uses: Sequence[str]
     reads: Sequence[str]
     reads_under: str
     per_image: bool
@@ -96,8 +97,8 @@ class Component:
         self.traits, self._explicit_model = Traits(**traits), model
         # Read now, since the file may be edited while this code goes on running.
         self.source = None if self.traits.version is None else _source_of(function)
-        if isinstance(self.traits.reads, str) or isinstance(self.traits.libraries, str):
-            raise PluginError(f"{self.name} must give `reads` and `libraries` as lists of names.")
+        if any(isinstance(traits.get(name), str) for name in ("libraries", "uses", "reads")):
+            raise PluginError(f"{self.name} must give `libraries`, `uses` and `reads` as lists.")
         if self.traits.nests and not (self.traits.whole_batch and self.takes_rng):
             raise PluginError(f"{self.name} nests stages, so it needs whole_batch=True and rng.")
         if self.traits.pure and self.takes_rng and not self.traits.nests:

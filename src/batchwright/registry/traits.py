@@ -17,6 +17,8 @@ class Traits:
     """Raised whenever a pure stage's results change. Only with one do they outlive the process."""
     libraries: Sequence[str] = ()
     """The installed packages whose versions those results depend on too."""
+    uses: Sequence[str] | None = None
+    """The only fields that those results depend on. By default they may depend on all."""
     reads: Sequence[str] | None = None
     """The fields that name the files it reads. By default its argument `source`, or else `path`."""
     reads_under: str | None = None

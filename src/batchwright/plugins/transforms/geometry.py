@@ -8,7 +8,7 @@ import numpy as np
 import batchwright as bw
 from batchwright.plugins.datasets.class_lists import class_rotation
 from batchwright.plugins.transforms.pixels.warping import Sampling, rotate_in_frame
-from batchwright.plugins.types import LARGEST_SIDE, Level, Size, height_and_width
+from batchwright.plugins.types import LARGEST_SIDE, Level, Size, height_and_width, uses_named_fields
 
 Move = Callable[[bw.Images, int | None], bw.Images]
 """Changes an image, or a mask that comes with the value that pads it."""
@@ -22,6 +22,7 @@ Move = Callable[[bw.Images, int | None], bw.Images]
     releases_gil=True,
     needs="pixels",
     known_as=("resize", "Resize"),
+    refine=uses_named_fields,
 )
 def scale(
     batch: bw.Batch,
@@ -47,7 +48,15 @@ def scale(
     return bw.with_masks(batch, field, masks, resizer(heights, widths, interpolation))
 
 
-@bw.transform(pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, needs="pixels")
+@bw.transform(
+    pure=True,
+    version=1,
+    reads=(),
+    whole_batch=True,
+    releases_gil=True,
+    needs="pixels",
+    refine=uses_named_fields,
+)
 def center_crop(
     batch: bw.Batch, *, size: Size, fill: Level = 0, field: str = "image", masks: bw.Masks = None
 ) -> bw.Batch:

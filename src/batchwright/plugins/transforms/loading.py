@@ -11,11 +11,11 @@ from pydantic import PositiveInt
 import batchwright as bw
 from batchwright.memory import note_decoded
 from batchwright.plugins.datasets.class_lists import class_folder, images_by_folder
-from batchwright.plugins.types import Level, Mode
+from batchwright.plugins.types import Level, Mode, uses_named_fields
 
 
-def _is_mask(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return {"gives_mask": arguments["mode"] == "index"}
+def _traits(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {"gives_mask": arguments["mode"] == "index"} | uses_named_fields(arguments)
 
 
 @bw.transform(
@@ -24,7 +24,7 @@ def _is_mask(arguments: Mapping[str, Any]) -> dict[str, Any]:
     libraries=("pillow", "simplejpeg"),
     whole_batch=True,
     gives="pixels",
-    refine=_is_mask,
+    refine=_traits,
 )
 def load_images(
     batch: bw.Batch,
@@ -55,7 +55,7 @@ def load_images(
     return {**batch, field: bw.Images.of(arrays)[rows]}
 
 
-@bw.transform(pure=True, version=1, whole_batch=True)
+@bw.transform(pure=True, version=1, whole_batch=True, refine=uses_named_fields)
 def load_arrays(
     batch: bw.Batch, *, root: bw.Location | None = None, source: str = "path", field: str = "image"
 ) -> bw.Batch:
