@@ -29,6 +29,8 @@ from .data.draws import Draws as Draws
 from .data.encoded import Encoded as Encoded
 from .data.episodes import ByClass as ByClass
 from .data.episodes import Episode as Episode
+from .data.forms import Form as Form
+from .data.forms import Packed as Packed
 from .data.images import Box as Box
 from .data.images import Images as Images
 from .data.images import Interpolation as Interpolation

@@ -10,6 +10,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from batchwright.data.forms import Form
+
 Selection = slice | NDArray[Any]
 Cutter = Callable[[int, int], Any]
 """Gives the rows from a start to a stop as a collate gets them, in memory of their own."""
@@ -41,6 +43,10 @@ class Column(ABC):
     def digest(self) -> bytes:
         """Bytes that change when a value does."""
         return digest_of(pickle.dumps(self.values()))
+
+    def form(self) -> Form | None:
+        """How the cache may keep this column. Without a form it is not cached."""
+        return None
 
     def settled(self) -> Any:
         """The same values, holding on to no larger thing that they were cut from."""

@@ -23,7 +23,7 @@ def summarize(pipeline: Pipeline, recipe: Recipe) -> dict[str, Any]:
     choice = JobQueue(plan, schedule, range(len(schedule))).choice
     count = "" if choice.mode == "inline" else f"{worker_count(plan.loader)} "
     fused = {finding.op.name for finding in pipeline.findings if finding.is_deferred}
-    ops = [row for op in plan.ops for row in _explained(op, fused, len(plan.index))]
+    ops = [row for op in plan.ops for row in _explained(op, fused)]
     counts, labels = pipeline.class_counts, pipeline.labels
     return {
         "samples": len(plan.index),
@@ -49,22 +49,14 @@ def shapes(batch: Any) -> dict[str, str]:
     return {str(name): describe(value) for name, value in parts}
 
 
-def _explained(op: Op, fused: set[str], samples: int) -> Iterator[tuple[str, str]]:
+def _explained(op: Op, fused: set[str]) -> Iterator[tuple[str, str]]:
     if isinstance(op, Sliced):
         for inner in op.ops:
-            yield from _explained(inner, fused, samples)
+            yield from _explained(inner, fused)
     elif isinstance(op, Cached) and op.cache:
-        needed, limit = op.bytes_per_row * samples, op.cache.limit
-        for inner in op.ops[:-1]:
+        for inner in op.ops:
             yield inner.name, "cached, since it is pure"
             yield from _inside(inner)
-        fit = "fits" if needed <= limit else "partly fits"
-        yield (
-            op.ops[-1].name,
-            f"cached, since it is pure: about {megabytes(needed)}, which {fit} in "
-            f"{megabytes(limit)} {'on disk' if op.cache.folder else 'of memory'}",
-        )
-        yield from _inside(op.ops[-1])
     elif isinstance(op, Expand) and op.picker:
         yield op.name, "moved first, so that only the chosen examples are loaded"
     elif isinstance(op, Apply):

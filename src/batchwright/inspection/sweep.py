@@ -43,7 +43,8 @@ def _sweep(
             Chunk(Job(0, items[part], start + each, []), rows[part], each, each * 0)
         )
 
-    threads = 1 if plan.costs.needs_own_process else machine.cores()
+    is_alone = plan.costs.needs_own_process or plan.costs.fills_in_own_process
+    threads = 1 if is_alone else machine.cores()
     for count, result in in_threads(
         visit, range(0, len(rows), _ROWS_PER_JOB), threads, 2 * threads, None
     ):

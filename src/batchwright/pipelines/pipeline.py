@@ -172,7 +172,7 @@ class Pipeline:
     def cache_info(self) -> CacheInfo:
         """The `samples` and `bytes` that the cache holds, and its `hits` and `misses` so far."""
         cache = self.plan.cached and self.plan.cached.cache
-        return cache.info(self.index.all_rows()) if cache else CacheInfo()
+        return cache.info() if cache else CacheInfo()
 
     def batch(self, step: int, epoch: int = 0) -> Any:
         """Any batch of any epoch, without running those before it or moving the pipeline."""

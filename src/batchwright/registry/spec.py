@@ -119,7 +119,11 @@ class CacheSpec(_Strict):
     dir: Location | None = None
     """A folder that ranks and later runs share. Without it the cache is in memory."""
     max_size: Annotated[ByteSize, Field(le=2**45)] | None = None
-    """Bytes, or text such as `8GB`."""
+    """Bytes, or text such as `8GB`: for the folder, or without one for the machine's memory."""
+    memory: Annotated[ByteSize, Field(le=2**45)] | None = None
+    """The machine's memory in front of a folder. By default a quarter of it."""
+    dataset: StrictBool | Annotated[str, Field(min_length=1)] = False
+    """Your dataset object gives the same sample every time. Text is its name and version."""
 
 
 class DistributedSpec(_Strict):

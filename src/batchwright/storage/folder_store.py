@@ -52,12 +52,15 @@ class Record(NamedTuple):
         """Fill the pages that cover a range, in a buffer of the value's size. False on damage."""
         pages = range(start // PAGE, _pages(stop))
         wanted = memoryview(value)[pages.start * PAGE : pages.stop * PAGE]
+        at, rest = self.offset + _CHECKSUM * _pages(self.size) + pages.start * PAGE, wanted
         try:
-            with _opened(self.path) as file:
+            file = _open(self.path, os.O_RDONLY)
+            try:
                 sums = os.pread(file, _CHECKSUM * len(pages), self.offset + _CHECKSUM * pages.start)
-                at, rest = self.offset + _CHECKSUM * _pages(self.size) + pages.start * PAGE, wanted
                 while rest and (count := os.preadv(file, [rest], at)):
                     at, rest = at + count, rest[count:]
+            finally:
+                os.close(file)
         except OSError:
             return False
         return sums == _checksums(wanted, self.seed + pages.start)
@@ -77,15 +80,21 @@ class FolderStore:
         self._index, self._number = f"{self._stem}.index", _new_number()
         self._room, self._spare, self._counted = 0, 0, -np.inf
         self._claim: int | None = None
-        with suppress(OSError):  # A folder that cannot be written can still be read.
-            self._claim = _open(self._index, os.O_RDWR | os.O_CREAT)
-            weakref.finalize(self, os.close, self._claim)
-            os.utime(self._claim)
-            fcntl.flock(self._claim, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        self._mark_in_use()
 
     @property
     def size(self) -> int:
         return sum(store.size for store in stores_in(self.folder) if store.key == self.key)
+
+    def entries(self) -> int:
+        return sum(store.entries() for store in stores_in(self.folder) if store.key == self.key)
+
+    def clear(self) -> None:
+        for store in stores_in(self.folder):
+            if store.key == self.key:
+                store.delete()
+        self._counted = -np.inf
+        self._mark_in_use()
 
     def room(self) -> int:
         if self._spare < 0 or time.monotonic() > self._counted + _RECOUNT_SECONDS:
@@ -99,12 +108,13 @@ class FolderStore:
 
     def find(self, keys: Sequence[bytes]) -> list[Record | None]:
         records: list[Record | None] = [None] * len(keys)
-        size_of = cache(_size_of)
+        data_file = cache(lambda number: (path := self._data(number), _size_of(path)))
         with suppress(OSError), _opened(self._index) as index:
             for at, key in enumerate(keys):
                 if entry := _look_up(index, self._tag(key))[1]:
                     _, number, offset, size = entry
-                    if offset + size < size_of(path := self._data(number)):
+                    path, end = data_file(number)
+                    if offset + size < end:
                         records[at] = Record(path, offset, size, self._seed(key, size))
         return records
 
@@ -172,6 +182,13 @@ class FolderStore:
             with suppress(OSError):  # Forked workers of other pipelines have the file open too.
                 fcntl.flock(self._claim, fcntl.LOCK_UN)
         self._claim = None
+
+    def _mark_in_use(self) -> None:
+        with suppress(OSError):  # A folder that cannot be written can still be read.
+            self._claim = _open(self._index, os.O_RDWR | os.O_CREAT)
+            weakref.finalize(self, os.close, self._claim)
+            os.utime(self._claim)
+            fcntl.flock(self._claim, fcntl.LOCK_SH | fcntl.LOCK_NB)
 
     def _enter(self, entries: list[tuple[int, int, int, int]]) -> None:
         """Writers take turns so as not to pick the same free entry, which would only be a miss."""

@@ -85,11 +85,16 @@ def last_rewrite(name: bytes, inodes: Any) -> bytes:
     result = digest_of(now[:, 1].tobytes())
     if store and (note := store.get([key])[0]):
         before = np.frombuffer(note[len(result) :], np.uint64).reshape(now.shape)
-        is_same_inode, is_untouched, has_same_attributes = (before == now).T
-        if is_untouched.all():
+        if np.array_equal(before[:, 1], now[:, 1]):
             return note[: len(result)]
-        if (is_untouched | (is_same_inode & ~has_same_attributes)).all():
+        if are_unwritten(before, now):
             result = note[: len(result)]
     if store:
         store.put([key], [result + now.tobytes()])
     return result
+
+
+def are_unwritten(before: Any, now: Any) -> bool:
+    """Whether these inodes, a row for each, have changed in nothing but mode, owner or links."""
+    is_same_inode, is_untouched, has_same_attributes = (before == now).T
+    return bool((is_untouched | (is_same_inode & ~has_same_attributes)).all())

@@ -103,7 +103,8 @@ def test_the_automatic_budget_is_shared_by_pipelines_and_local_ranks(photos, mon
     monkeypatch.setattr(memory, "total_memory", lambda: 640_000)
     monkeypatch.setattr("batchwright.pipelines.cache.budget.MemoryBudget._automatic", {})
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
-    first, second = inline(folder_spec(photos)), inline(folder_spec(photos))
+    spec = folder_spec(photos, ["load_images", "negate", *AUGMENT[1:]])
+    first, second = inline(spec), inline(spec)
     list(first), list(second)
     assert 75_000 < first.cache_info().bytes + second.cache_info().bytes <= 80_000
     first.close()

@@ -65,7 +65,7 @@ def test_the_key_follows_the_files_and_the_arguments(images, tmp_path):
         for amount in (size, [size, 1], np.full(2, size), torch.tensor(size)):
             run({"type": "add", "amount": amount})
         run({"type": "views", "views": {"image": {"transforms": [SCALE | {"size": size}]}}})
-    assert len(stores_in(tmp_path / "cache")) == 14
+    assert len(stores_in(tmp_path / "cache")) == 13
 
 
 @pytest.mark.parametrize("helper", HELPERS)

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -12,9 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 from batchwright import image_table as g
 from batchwright.data.buffers import Allocator, Bytes, fresh
 from batchwright.data.column import Column, Cutter, Renderer, Selection, digest_of
+from batchwright.data.forms import Form, Packed
 from batchwright.data.images import boxes, checks, geometry
 from batchwright.data.images.boxes import NOTHING_ERASED, Erased
 from batchwright.data.images.checks import LONGEST, per_image
+from batchwright.data.images.unread import Unread, fetch_shown
 from batchwright.errors import DataError
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
@@ -151,6 +154,9 @@ class Images(Column):
         floats = repr(self.conversion).encode() + self._erased.tobytes()
         return digest_of(self.packed()[0], self.shapes, floats)
 
+    def form(self) -> Form | None:
+        return None if self.is_float else _Pixels()
+
     def cutter(self, render: Renderer) -> Cutter:
         if self.is_uniform:
             return render(self, ())
@@ -197,6 +203,7 @@ class Images(Column):
         """Where each plain image starts in memory, for as long as this `Images` lives."""
         if not self.is_plain:
             raise ValueError("only plain images have addresses; call settled() on uint8 images")
+        fetch_shown(self._addresses, self._table, self._owners)
         return self._addresses.copy()
 
     @property
@@ -318,7 +325,9 @@ class Images(Column):
         """Render as uint8, back to back. Give the bytes and each image's offset in them."""
         sizes = self._sizes()
         out = checks.allocated(allocate, int(sizes.sum()))
-        as_bytes = _trusted(self._addresses, self._table, (), _Pending(*self._pending[:2]))
+        as_bytes = _trusted(
+            self._addresses, self._table, self._owners, _Pending(*self._pending[:2])
+        )
         _render()(out, 0, len(self), *as_bytes._kernel_arguments())
         return out, (np.cumsum(sizes) - sizes).astype(np.int64)
 
@@ -353,6 +362,7 @@ class Images(Column):
             raise ValueError("erased images are finished floats; do this before erasing them")
 
     def _kernel_arguments(self) -> tuple[Any, ...]:
+        fetch_shown(self._addresses, self._table, self._owners)
         erasing = self._erased, boxes.quantiles_for(self._erased)
         return self._addresses, self._table, *self._pending, *erasing
 
@@ -384,6 +394,23 @@ class Images(Column):
         table = self._own_table()
         addresses = self._addresses + geometry.make_views(table)
         return _trusted(addresses, table, self._owners, self._pending)
+
+
+@dataclass(frozen=True)
+class _Pixels(Form):
+    reads_late = True
+
+    def sizes(self, shapes: NDArray[np.int64]) -> Any:
+        return shapes.prod(axis=-1)
+
+    def pack(self, column: Images, allocate: Allocator) -> Packed:
+        return Packed(*column.packed(allocate), column.shapes)
+
+    def unpack(self, packed: Packed) -> Images:
+        images = Images.within(packed.memory, packed.starts, packed.shapes)
+        if packed.fetch:
+            images._owners = (Unread(packed.memory, packed.fetch),)
+        return images
 
 
 def _trusted(

@@ -1,16 +1,26 @@
-"""How much the caches in memory may hold, counted across every process that fills them."""
+"""How much the caches in memory may hold. It is the machine's, and each rank has an equal part.
+
+A cache that several ranks hold is charged to them in equal parts, so one that they all hold may
+fill the whole budget. No rank's account is kept by another, so a killed one leaves no debt.
+"""
 
 import os
 import weakref
-from typing import ClassVar
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
 
 from batchwright import memory
+from batchwright.pipelines.sampling.index import Integers
 from batchwright.pipelines.system import machine
-from batchwright.pipelines.system.shared_memory import Counter, largest_file
+from batchwright.pipelines.system.shared_memory import SharedFile, largest_file
 
 MEMORY_SHARE = 0.25
 BLOCK = 512
 """Memory is handed out in multiples of this."""
+
+_MOST_CACHES = 512
 
 
 class MemoryBudget:
@@ -21,8 +31,8 @@ class MemoryBudget:
     )
 
     def __init__(self, total: int) -> None:
-        self.total, self._ranks = min(total, memory.total_memory(), largest_file()), 1
-        self._spent, self._returned = Counter(BLOCK), Counter(BLOCK)
+        self.total = min(total, memory.total_memory(), largest_file()) // BLOCK * BLOCK
+        self._ranks, self._file = 1, SharedFile()
 
     @classmethod
     def of(cls, total: int | None) -> "MemoryBudget":
@@ -33,21 +43,32 @@ class MemoryBudget:
         return budget
 
     @property
-    def limit(self) -> int:
-        """This rank's share."""
+    def ranks(self) -> int:
         self._ranks = max(self._ranks, machine.local_ranks())  # Launchers may come after build.
-        return self.total // self._ranks // BLOCK * BLOCK
+        return self._ranks
 
-    def room(self) -> int:
-        return self.limit + self._returned.value - self._spent.value
+    def open_account(self) -> int:
+        account = int(self._charges.argmin())
+        if self._charges[account]:
+            raise OSError("too many pipelines are open")
+        self._charges[account] = 1
+        return account
 
-    def spend(self, size: int) -> bool:
-        """False if it is not there, perhaps because another worker was quicker."""
-        if size > self.room():
-            return False
-        if not (fits := self._spent.add(size).stop <= self.limit + self._returned.value):
-            self.give_back(size)
-        return fits
+    def close_account(self, account: int) -> None:
+        self._charges[account] = 0
 
-    def give_back(self, size: int) -> None:
-        self._returned.add(size)
+    def charge(self, account: int, size: int, holders: int) -> int:
+        """Note a cache's size, and give the size to which it may grow."""
+        ranks = self.ranks
+        holders = min(holders, ranks)
+        self._charges[account] = own = max(size // holders, 1)
+        others = int(self._charges.sum()) - own
+        return min(self.total * holders // ranks - others * holders, self.total)
+
+    @cached_property
+    def _charges(self) -> Integers:
+        """This rank's part of each cache, which its workers keep up to date too."""
+        return self._file.map(8 * _MOST_CACHES).view(np.int64)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: it for name, it in vars(self).items() if name != "_charges"}

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from batchwright.data.encoded import Encoded
 from batchwright.data.encoded.spool import Value
 from batchwright.errors import DataError
-from batchwright.pipelines.cache.folder import keys_of
 from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.registry.spec import CacheSpec
 from batchwright.storage.folder_store import FolderStore
@@ -30,16 +29,16 @@ class EncodedStore:
         self.is_filling, self.expected = True, 0
 
     def holds(self, rows: Integers) -> NDArray[np.bool_]:
-        return self.folder.holds(keys_of(rows))
+        return self.folder.holds(_keys(rows))
 
     def get(self, rows: Integers) -> dict[int, bytes]:
-        values = zip(rows.tolist(), self.folder.get(keys_of(rows)), strict=True)
+        values = zip(rows.tolist(), self.folder.get(_keys(rows)), strict=True)
         return {row: value for row, value in values if value}
 
     def put(self, rows: Integers, values: Sequence[Value]) -> None:
         if self.is_filling and self.folder.room() > 0:
             new = [at for at in np.flatnonzero(~self.holds(rows)).tolist() if values[at]]
-            self.folder.put(keys_of(rows[new]), [values[at] for at in new])
+            self.folder.put(_keys(rows[new]), [values[at] for at in new])
 
 
 def keeping_encoded(index: Index, settings: object) -> Index:
@@ -89,3 +88,7 @@ def share_folder(index: Index, pixel_bytes: int, limit: int) -> bool:
         if store.is_filling:
             store.folder.make_room(min(encoded_bytes, limit))
     return not stores or both_fit or only_pixels
+
+
+def _keys(rows: Integers) -> list[bytes]:
+    return [row.to_bytes(8) for row in rows.tolist()]

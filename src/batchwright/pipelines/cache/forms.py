@@ -1,31 +1,25 @@
-"""How a column becomes plain bytes, and comes back as the same kind of column."""
+"""The form of any column: its own, or that of the plain values in a list, an array or a tensor."""
 
 import json
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
 from batchwright.data.batches import same
 from batchwright.data.buffers import Allocator, Bytes
-from batchwright.data.images import Images
+from batchwright.data.column import Column
+from batchwright.data.forms import Form, Packed
 from batchwright.pipelines.sampling.index import Integers
 
-Element = Literal["pixels", "array", "scalar", "tensor", "json"]
+Element = Literal["array", "scalar", "tensor", "json"]
 
 
-class Packed(NamedTuple):
-    """Values that lie somewhere in a block of memory."""
-
-    memory: Bytes
-    starts: Integers
-    shapes: Integers
-    """A row for each value, or one shape for them all."""
-
-
-class Form(NamedTuple):
-    """What all the values of a cached field have in common. Their shapes may differ."""
+@dataclass(frozen=True)
+class Values(Form):
+    """Numbers, arrays or tensors of one type and number of axes, or else what JSON keeps."""
 
     element: Element
     dtype: Any
@@ -33,14 +27,14 @@ class Form(NamedTuple):
     is_stacked: bool = False
     """The column is one array or tensor, not a list of them."""
 
+    @property
+    def has_floats(self) -> bool:
+        return "float" in str(self.dtype) or "complex" in str(self.dtype)
+
     def sizes(self, shapes: Integers) -> Any:
         return shapes.prod(axis=-1) * self.dtype.itemsize
 
     def pack(self, column: Any, allocate: Allocator) -> Packed:
-        """Put a column of this form back to back."""
-        if self.element == "pixels":
-            memory, starts = column.packed(allocate)
-            return Packed(memory, starts, column.shapes)
         if self.element == "json":
             column = [np.frombuffer(json.dumps(value).encode(), np.uint8) for value in column]
         shapes = np.array([value.shape for value in column], np.int64)
@@ -50,10 +44,8 @@ class Form(NamedTuple):
         return Packed(memory, np.cumsum(sizes) - sizes, shapes)
 
     def unpack(self, packed: Packed) -> Any:
-        """Pixels are viewed, since `Images` never changes them. All else is copied."""
-        memory, starts, shapes = packed
-        if self.element == "pixels":
-            return Images.within(memory, starts, shapes)
+        """They are copied, since a stage may change them."""
+        memory, starts, shapes, _ = packed
         if self.is_stacked and shapes.ndim == 1:
             size = int(self.sizes(shapes))
             runs = np.ndarray((len(memory) - size + 1, size), np.uint8, memory, strides=(1, 1))
@@ -78,28 +70,28 @@ class Form(NamedTuple):
 
 def form_of(column: Any) -> Form | None:
     """None if the column would not come back from bytes exactly as it is."""
-    if isinstance(column, Images):
-        return None if column.is_float else Form("pixels", np.dtype(np.uint8), 3)
+    if isinstance(column, Column):
+        return column.form()
     if isinstance(column, list):
         forms = set(map(_form_of_value, column))
         return forms.pop() if len(forms) == 1 else None
     form = _form_of_value(column)
-    return form._replace(ndim=form.ndim - 1, is_stacked=True) if form and form.ndim else None
+    return replace(form, ndim=form.ndim - 1, is_stacked=True) if form and form.ndim else None
 
 
-def _form_of_value(value: Any) -> Form | None:
+def _form_of_value(value: Any) -> Values | None:
     if type(value) is np.ndarray or isinstance(value, np.generic):
         element: Element = "array" if isinstance(value, np.ndarray) else "scalar"
-        return Form(element, value.dtype, value.ndim) if value.dtype.kind in "biufc" else None
+        return Values(element, value.dtype, value.ndim) if value.dtype.kind in "biufc" else None
     if type(value) is torch.Tensor:
         is_dense = value.layout == torch.strided and not (value.is_quantized or value.is_nested)
         is_plain = is_dense and value.is_cpu and not value.requires_grad
-        return Form("tensor", value.dtype, value.ndim) if is_plain else None
+        return Values("tensor", value.dtype, value.ndim) if is_plain else None
     try:
         survives = same(json.loads(json.dumps(value)), value)
     except (TypeError, ValueError):
         return None
-    return Form("json", np.dtype(np.uint8), 1) if survives else None
+    return Values("json", np.dtype(np.uint8), 1) if survives else None
 
 
 def _raw(value: Any) -> Any:

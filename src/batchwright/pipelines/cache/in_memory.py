@@ -1,4 +1,4 @@
-"""The cache that batches are read from: memory that only this process and its workers share.
+"""The cache that batches are read from: memory that workers share, and perhaps ranks.
 
 It is a table with an entry for each field of each row, followed by the values. A writer takes
 space that nobody else is given, fills it, and then publishes it with one 8-byte store. Those bytes
@@ -10,7 +10,7 @@ which the start and shape of any other value are noted.
 
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -19,10 +19,13 @@ from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
 from batchwright.data.buffers import Bytes
+from batchwright.data.forms import Form, Packed
 from batchwright.pipelines.cache.budget import BLOCK, MemoryBudget
-from batchwright.pipelines.cache.forms import Form, Packed
-from batchwright.pipelines.sampling.index import Integers
+from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.pipelines.system.shared_memory import HAS_MEMORY_FILES, Counter, SharedFile
+
+PARTS = ("values", "end", "stored", "holders")
+"""The files that a store is made of. Empty ones make an empty store."""
 
 _ALIGNMENT = 16
 _FEW_WORKERS = 4
@@ -44,17 +47,24 @@ class _Mapping(NamedTuple):
 
 class MemoryStore:
     def __init__(
-        self, rows: int, forms: Sequence[Form], usual: Sequence[Integers], budget: MemoryBudget
+        self,
+        index: Index,
+        forms: Sequence[Form],
+        usual: Sequence[Integers],
+        budget: MemoryBudget,
+        files: Mapping[str, SharedFile],
     ) -> None:
-        self.rows, self.budget, self._forms, self._usual = rows, budget, forms, usual
-        self._end, self._stored, self._is_complete = Counter(BLOCK), Counter(1), False
-        table_size = 8 * rows * len(forms)
-        if not budget.spend(table_size):
+        self._index, self._rows = index, len(index.dataset)
+        self.budget, self._forms, self._usual = budget, forms, usual
+        self._end, self._stored = Counter(BLOCK, files["end"]), Counter(1, files["stored"])
+        self._holders, self._is_complete = Counter(1, files["holders"]), False
+        self._table_size = -(-8 * self._rows * len(forms) // BLOCK) * BLOCK
+        if self._table_size > budget.total:
             raise OSError("its budget is used up")
-        self._end.add(table_size)
-        self._release = weakref.finalize(self, _give_back, budget, self._end, os.getpid())
+        self._account, file = budget.open_account(), files["values"]
+        self._release = weakref.finalize(self, _close_account, budget, self._account, os.getpid())
         self._release.atexit = False
-        file = SharedFile()
+        self._holders.add(1)
         self._mapping: _Mapping | None = self._map(file)
         self._path, self._identity = file.path, os.fstat(file.descriptor)
         self._is_detached = False
@@ -62,21 +72,21 @@ class MemoryStore:
 
     @property
     def size(self) -> int:
-        return self._end.value
+        return min(self._table_size + self._end.value, self.budget.total)
 
     @property
     def left(self) -> int:
-        """Roughly how many rows are missing: two workers may have stored the same one."""
-        return self.rows - self._stored.value
+        """Roughly how many of the split's rows are missing: two workers may have stored one."""
+        return len(self._index) - self._stored.value
 
     @property
     def is_complete(self) -> bool:
         if (mapping := self._attached()) and not self._is_complete:
-            self._is_complete = self.left <= 0 and bool(mapping.table.all())
+            self._is_complete = self.left <= 0 and bool(self.holds(self._index.all_rows()).all())
         return self._is_complete and mapping is not None
 
     def room(self) -> int:
-        return min(self.budget.room(), self.budget.total - self.size)
+        return self._limit() - self.size
 
     def holds(self, rows: Integers) -> NDArray[np.bool_]:
         if not (mapping := self._attached()):
@@ -107,17 +117,17 @@ class MemoryStore:
         ends = [
             it.starts + form.sizes(it.shapes) for form, it in zip(self._forms, fields, strict=True)
         ]
-        notes = sum(8 + 8 * form.ndim for form in self._forms) * np.arange(1, len(rows) + 1)
+        notes = sum(8 + 8 * len(usual) for usual in self._usual) * np.arange(1, len(rows) + 1)
         totals = sum(ends, notes + 2 * _ALIGNMENT * len(fields))
-        count = int(np.searchsorted(totals, self.room() // BLOCK * BLOCK, side="right"))
-        if not count or not self.budget.spend(int(totals[count - 1])):
+        if not (count := _fitting(totals, self.room())):
             return
-        space, entries = self._end.add(int(totals[count - 1])), []
-        if space.stop > len(mapping.memory):
+        at, entries = self._table_size + self._end.add(int(totals[count - 1])).start, []
+        if not (count := _fitting(totals[:count], self._limit() - at)):  # Others were quicker.
             return
-        at = space.start
         with suppress(OSError):
-            for (memory, starts, shapes), end, usual in zip(fields, ends, self._usual, strict=True):
+            for (memory, starts, shapes, _), end, usual in zip(
+                fields, ends, self._usual, strict=True
+            ):
                 mapping.write(memory[: end[count - 1]], at)
                 entries.append(starts := at + starts[:count])
                 at = _aligned(at + int(end[count - 1]))
@@ -133,10 +143,13 @@ class MemoryStore:
         self._mapping, self._is_detached = None, False
         self._release()
 
+    def _limit(self) -> int:
+        return self.budget.charge(self._account, self.size, self._holders.value)
+
     def _map(self, file: SharedFile) -> _Mapping:
-        memory = file.map(self.budget.total // BLOCK * BLOCK)  # Only what is written takes memory.
-        table = memory[: 8 * self.rows * len(self._forms)].view(np.int64)
-        return _Mapping(file, memory, table.reshape(-1, self.rows))
+        memory = file.map(self.budget.total)  # Only what is written takes memory.
+        table = memory[: 8 * self._rows * len(self._forms)].view(np.int64)
+        return _Mapping(file, memory, table.reshape(-1, self._rows))
 
     def _attached(self) -> _Mapping | None:
         """A child process opens the memory at its first use, if the parent still has it."""
@@ -165,14 +178,17 @@ def _detach_all() -> None:
 os.register_at_fork(after_in_child=_detach_all)
 
 
-def _give_back(budget: MemoryBudget, end: Counter, owner: int) -> None:
+def _close_account(budget: MemoryBudget, account: int, owner: int) -> None:
     if os.getpid() == owner:
-        with suppress(OSError):
-            budget.give_back(end.value)
+        budget.close_account(account)
 
 
 def _nothing() -> None:
     """Only the process that made a store returns its budget."""
+
+
+def _fitting(totals: Integers, room: int) -> int:
+    return int(np.searchsorted(totals, room // BLOCK * BLOCK, side="right"))
 
 
 def _aligned(offset: int) -> int:

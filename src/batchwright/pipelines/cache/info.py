@@ -14,7 +14,7 @@ _SLOTS = 1 << 14
 
 class CacheInfo(NamedTuple):
     samples: int = 0
-    """How many of the split's samples it holds, in memory or in its folder."""
+    """How many of the split's samples it holds. Of a larger set in a folder, 4,096 are sampled."""
     bytes: int = 0
     """What they take: in the folder if there is one, and else in memory."""
     hits: int = 0

@@ -50,6 +50,16 @@ def stage_key(stage: Stage) -> bytes:
     return digest_of(ascii((sys.byteorder, *parts)).encode())
 
 
+def value_key(value: Any) -> bytes:
+    """A `NoKey` stands for a value that nobody has declared."""
+    if isinstance(value, NoKey):
+        raise value
+    try:
+        return digest_of(ascii(_described(value)).encode())
+    except TypeError as error:
+        raise NoKey(f"the samples hold a {error}, which no key can describe") from None
+
+
 def _described(value: Any) -> Any:
     """Something whose `ascii` is the same in every process, and differs when the value does."""
     kind = type(value).__qualname__

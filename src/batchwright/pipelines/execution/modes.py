@@ -107,7 +107,8 @@ class JobQueue:
                 return "processes", f"{held_by} the GIL"
         if self._plan.is_on_device:
             return "inline", "the samples are on a device that workers cannot use"
-        if costs.needs_own_process:
+        is_full = cached is not None and cached.is_complete
+        if costs.needs_own_process or (costs.fills_in_own_process and not is_full):
             return "inline", "threads would share the global generators, and the epoch is short"
         is_light = (
             (costs.bytes_in + costs.bytes_out) * self._samples_per_step < _WORTH_THREADS_BYTES

@@ -43,7 +43,9 @@ class Runtime:
 
     def begin(self) -> None:
         self.cursor.claim()
-        self.cursor.begin(self.placement())
+        self.cursor.begin(placement := self.placement())
+        if (plan := self.open_plan) and plan.cached and plan.cached.cache:
+            plan.cached.cache.meet_ranks(placement.world_size)
 
     def current(self, position: tuple[int, int] | None = None) -> Schedule:
         """The steps of the pass that has begun."""

@@ -21,7 +21,6 @@ from batchwright.data.batches import (
 from batchwright.data.column import Column, as_column
 from batchwright.errors import DataError
 from batchwright.pipelines.cache.forms import form_of
-from batchwright.pipelines.cache.origins import Origins
 from batchwright.pipelines.cache.store import Cache
 from batchwright.pipelines.ops.chunk import Chunk, Op, SampleError, run
 from batchwright.pipelines.ops.slicing import Pace, bytes_in
@@ -29,6 +28,7 @@ from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.pipelines.sampling.order import runs
 
 _LAST_BYTES = 8 << 20
+_LOOKS_IN_FOLDER = 64
 
 
 class Siblings:
@@ -62,8 +62,6 @@ class Cached:
     as_lists: dict[str, bool]
     """Every field that the ops give, in order, and whether to make it a list, as they would."""
     cache: Cache | None
-    origins: Origins | None
-    """Set if results may go into a folder."""
     siblings: Siblings | None
     pace: Pace
     bytes_per_row: int
@@ -81,12 +79,13 @@ class Cached:
         return self.cache is not None and self.cache.room() > self.bytes_per_row
 
     def missing_share(self, rows: Integers) -> float:
-        return 1 - float(self.cache.holds(rows).mean()) if self.cache else 1.0
+        return 1 - self.cache.share_held(rows, _LOOKS_IN_FOLDER) if self.cache else 1.0
 
     def is_warm(self, chunk: Chunk) -> bool:
         return self.is_complete or bool(self.cache and self.cache.in_memory(chunk.rows).all())
 
     def __call__(self, chunk: Chunk) -> Chunk:
+        chunk = chunk if self.lead_in else chunk.holding({})
         batch, cache = to_batch(chunk.data), self.cache
         if cache is None or not isinstance(batch, dict):
             return run(self.ops, chunk)
@@ -130,7 +129,7 @@ class Cached:
         rows = siblings(chunk.rows[~cache.in_memory(chunk.rows)])
         if cache.memory and get_worker_info() is None:
             # Random episodes would take many epochs to come upon the last few rows.
-            few = min(_LAST_BYTES // self.bytes_per_row, cache.memory.rows // 8)
+            few = min(_LAST_BYTES // self.bytes_per_row, len(siblings.rows) // 8)
             rows = siblings.rows if cache.memory.left < few else rows
         rows = rows[~cache.holds(rows)]
         if len(rows):
@@ -142,7 +141,11 @@ class Cached:
 
     def _fill(self, chunk: Chunk) -> list[_Made]:
         assert self.cache is not None
-        found, loaded = self.cache.load(chunk.rows)
+
+        def remake(place: int) -> Batch | None:
+            return self._make(chunk.part(slice(place, place + 1)))[0].fields
+
+        found, loaded = self.cache.load(chunk.rows, self.bytes_per_row, remake)
         self.cache.tally.add(hits=len(found))
         made = [_Made(chunk.rows[found], loaded)] if loaded else []
         rest = chunk.part(np.delete(np.arange(len(chunk)), found)) if loaded else chunk
@@ -151,7 +154,8 @@ class Cached:
     def _make(self, chunk: Chunk) -> tuple[_Made, int]:
         """Run the ops and store what they give."""
         assert self.cache is not None
-        before, size, origins = with_images(chunk.data), 0, self.origins
+        self.cache.mark(chunk.rows)
+        before, size = with_images(chunk.data), 0
         assert isinstance(before, dict)
         # Copies, since a stage may change its input in place.
         result = chunk.holding(
@@ -167,8 +171,7 @@ class Cached:
             after = []
         if isinstance(after, list) or not self._is_as_planned(before, after):
             return (_Made(chunk.rows, None), size)
-        on_disk = origins is not None and origins.are_unchanged(chunk.rows)
-        return _Made(chunk.rows, self.cache.put(chunk.rows, after, on_disk)), size
+        return _Made(chunk.rows, self.cache.put(chunk.rows, after)), size
 
     def _is_as_planned(self, before: Any, after: Batch) -> bool:
         assert self.cache is not None

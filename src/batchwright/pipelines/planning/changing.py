@@ -36,7 +36,7 @@ def hand_over_cache(old: Cached | None, new: Cached | None) -> None:
     """Let the new plan use the old one's cache, if the very same stages fill both."""
     if old and new and new.cache and _stages_of(old) == _stages_of(new):
         new.cache.close()
-        new.cache, new.origins = old.cache, old.origins
+        new.cache = old.cache
 
 
 def _stages_of(cached: Cached) -> list[list[Stage]]:

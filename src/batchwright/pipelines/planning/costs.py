@@ -24,6 +24,8 @@ class Costs:
     """Time that it spends in per-sample stages that release the GIL."""
     needs_own_process: bool
     """Some code may use the global generators, which threads would share with the trainer."""
+    fills_in_own_process: bool
+    """So may a cached dataset, until the cache holds all of its samples."""
     is_deferred: bool
     """With a warm cache, no pixel is written before the collate."""
 
@@ -43,7 +45,9 @@ def estimate(
     for finding in findings:
         op = finding.op
         is_cached = cached is not None and any(op is other for other in cached.ops)
-        if isinstance(op, Read):
+        if isinstance(op, Read) and is_cached:
+            fill += finding.seconds
+        elif isinstance(op, Read):
             python += 0 if op.source.index.table else finding.seconds
         elif op.stage.traits.suits_threads:
             free += 0 if op.stage.traits.whole_batch else finding.seconds
@@ -66,6 +70,7 @@ def estimate(
         python,
         fill,
         free,
-        shares_generators or not is_table,
+        shares_generators or not (is_table or cached),
+        not is_table,
         is_deferred,
     )

@@ -62,7 +62,7 @@ def make_plan(
     tries = settings.loader.max_skipped + 1 if settings.loader.on_error == "skip" else 1
     findings = trial.run(on_samples, candidates, None if source.is_episodic else collate, tries)
     cached, ops = sample_ops(recipe, findings)
-    if picker and not on_samples:
+    if picker and not (on_samples or cached):
         ops = [Read(source, is_lazy=True)]
     tail: list[Op] = [Regroup(source), *on_classes] if source.is_episodic else []
 
