@@ -1,9 +1,10 @@
-"""The commands that work on a cache folder."""
+"""The commands that work on a cache folder, and what others say about the cache."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from pydantic import ByteSize, TypeAdapter
 
 from batchwright.cli.options import AsJson, Plugins, Settings, Spec, Split, open_each, read_recipes
 from batchwright.cli.output import print_json, print_table, progress, say
@@ -12,6 +13,43 @@ from batchwright.errors import SpecError
 app = typer.Typer(help="Fill, show and clear a cache folder.", no_args_is_help=True)
 
 Folder = Annotated[Path, typer.Argument(help="A spec's cache.dir.", exists=True, file_okay=False)]
+Ranks = Annotated[
+    int | None, typer.Option(min=1, help="Forecast the cache for this many ranks on a machine.")
+]
+Memory = Annotated[
+    int | None,
+    typer.Option(
+        parser=TypeAdapter(ByteSize).validate_python,
+        metavar="SIZE",
+        help="Forecast the cache for a machine with this much memory, such as 256GB.",
+    ),
+]
+
+
+def forecast_text(forecast: dict[str, Any] | None) -> str:
+    from batchwright.inspection.summary import megabytes
+
+    if forecast is None:
+        return "none"
+    ranks, reason = forecast["ranks"], forecast["why_not_shared"]
+    lines = [
+        f"about {megabytes(forecast['bytes'])}, of which {_percent(forecast['share_in_memory'])} "
+        f"fits in {megabytes(forecast['memory_budget'])} of memory"
+    ]
+    if ranks > 1:
+        lines[0] += f", split among {ranks} ranks: {reason}" if reason else f" for {ranks} ranks"
+    if (budget := forecast["folder_budget"]) is not None:
+        lines.append(f"{_percent(forecast['share_in_folder'])} fits in {megabytes(budget)} on disk")
+    if added := forecast["lines_to_add"]:
+        share = _percent(forecast["share_in_memory_then"])
+        lines.append(f"{share} would fit in memory with these stages, which change the pixels:")
+        lines += [f"  - {line}" for line in added]
+    return "\n".join(lines)
+
+
+def _percent(share: float) -> str:
+    """Rounded down, so that 100% means all."""
+    return f"{int(100 * share)}%"
 
 
 @app.command()

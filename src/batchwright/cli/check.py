@@ -6,6 +6,7 @@ from typing import Annotated, Any, get_args
 import typer
 
 from batchwright import registry, storage
+from batchwright.cli.cache import Memory, Ranks, forecast_text
 from batchwright.cli.options import AsJson, Plugins, Settings, Spec, Split, open_each, read_spec
 from batchwright.cli.output import print_json, print_table, progress, say
 from batchwright.errors import BatchwrightError, printable, some_of, suggest
@@ -23,6 +24,8 @@ def check(
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="KIND", help="A kind of problem that is meant.")
     ] = None,
+    ranks: Ranks = None,
+    memory: Memory = None,
     settings: Settings = None,
     plugins: Plugins = None,
     as_json: AsJson = False,
@@ -32,7 +35,7 @@ def check(
         if kind not in _KINDS:
             raise typer.BadParameter(f"{kind!r}. {suggest(kind, _KINDS)}", param_hint="--ignore")
     try:
-        splits, found = _examine(read_spec(spec, settings, plugins), split, deep)
+        splits, found = _examine(read_spec(spec, settings, plugins), split, deep, ranks, memory)
     except BatchwrightError as error:
         if not as_json:
             raise
@@ -58,7 +61,7 @@ def check(
 
 
 def _examine(
-    document: Document, split: str | None, deep: bool
+    document: Document, split: str | None, deep: bool, ranks: int | None, memory: int | None
 ) -> tuple[dict[str, Any], list[Problem]]:
     storage.recheck_archives()
     recipes = registry.validate(document)
@@ -67,12 +70,15 @@ def _examine(
         recipes.choose(name).settings.loader.on_error = "skip"
     with progress("Checking"):
         pipelines = open_each(recipes, names)
+        from batchwright.inspection.cache_forecast import forecast
         from batchwright.inspection.report import examine
         from batchwright.inspection.sweep import audit
 
         parts = document.data.get("splits") or {}
         with_sampler = [it for it in names if (document.data | parts.get(it, {})).get("sampler")]
         splits, problems = examine(recipes, pipelines, with_sampler)
+        for name, pipeline in pipelines.items():
+            splits[name or "all"]["cache"] = forecast(pipeline, ranks, memory)
     if deep:
         with progress(
             "Reading every file", sum(it["samples"] for it in splits.values())
@@ -109,6 +115,7 @@ def _print_split(name: str, part: dict[str, Any]) -> None:
     rows += [
         ("batch", "\n".join(f"{field}: {shape}" for field, shape in part["batch"].items())),
         ("plan", "\n".join(f"{row['op']}: {row['how']}" for row in part["plan"])),
+        ("cache", forecast_text(part["cache"])),
         ("runs", part["runs"]),
     ]
     print_table(rows)

@@ -7,6 +7,7 @@ import typer
 
 from batchwright import __version__, registry
 from batchwright.cli import cache, check, demo, export, reference, starter
+from batchwright.cli.cache import Memory, Ranks, forecast_text
 from batchwright.cli.options import (
     AsJson,
     Picture,
@@ -68,6 +69,8 @@ def profile(
     spec: Spec,
     split: Split = None,
     seconds: Annotated[float, typer.Option(min=0.01, help="How long to measure.")] = 5,
+    ranks: Ranks = None,
+    memory: Memory = None,
     settings: Settings = None,
     plugins: Plugins = None,
     as_json: AsJson = False,
@@ -79,9 +82,11 @@ def profile(
         open_pipeline(recipes, split) as pipeline,
     ):
         from batchwright.inspection import profiling
+        from batchwright.inspection.cache_forecast import forecast
         from batchwright.inspection.summary import megabytes
 
         report = profiling.profile(pipeline, seconds)
+        report["cache_forecast"] = forecast(pipeline, ranks, memory)
     if as_json:
         print_json(report)
         return
@@ -96,6 +101,7 @@ def profile(
             "cache",
             "none" if hits is None else f"{hits:.0%} hits, {megabytes(report['cache_bytes'])}",
         ),
+        ("whole set", forecast_text(report["cache_forecast"])),
         ("peak memory", f"{megabytes(report['peak_memory_bytes'])} in the main process"),
         ("bottleneck", f"{report['first_pass_bottleneck']}, and later {report['bottleneck']}"),
     ]
