@@ -2,6 +2,7 @@
 
 import argparse
 
+import caching
 import episodes
 import harness
 import images
@@ -12,6 +13,7 @@ import tables
 GROUPS = {
     "episodes": episodes.targets,
     "images": images.targets,
+    "caching": caching.targets,
     "recipes": recipes.targets,
     "callables": recipes.callables,
     "shards": shards.targets,
