@@ -5,6 +5,8 @@ from functools import partial
 import numpy as np
 
 import batchwright as bw
+from batchwright.pipelines.planning.planner import with_dataset_followers
+from batchwright.pipelines.sampling.index import Index
 from batchwright.registry.randomness import (
     borrowed_globals,
     generator,
@@ -17,6 +19,7 @@ from batchwright.registry.randomness import (
 def plain_epoch(spec, epoch):
     recipe = bw.registry.validate(spec).choose(None)
     dataset, seed, size = recipe.dataset(), recipe.settings.seed, recipe.settings.batch_size
+    recipe = with_dataset_followers(recipe, Index(dataset))
     epoch = 0 if recipe.sampler.keywords.get("fixed") else epoch
 
     def call(stage, given, stream, position, member=0):
@@ -52,7 +55,7 @@ def plain_epoch(spec, epoch):
     def load(group, first):
         read = partial(_class_item, dataset) if recipe.is_episodic else dataset.__getitem__
         items, listed = list(map(read, np.asarray(group).tolist())), getattr(group, "listed", None)
-        for stream, stage in enumerate(recipe.transforms):
+        for stream, stage in recipe.numbered_stages:
             if stage.traits.picks:
                 chosen = picks(stage, items, first, listed)
                 items = [_picked(item, at, chosen) for at, item in enumerate(items)]

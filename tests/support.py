@@ -86,7 +86,8 @@ def everything(dataset, **more):
 def bits(value):
     """A value as plain data that is equal only where every type, shape and bit is."""
     if isinstance(value, torch.Tensor):
-        flat = value.detach().contiguous().reshape(-1).view(torch.uint8)
+        flat = value.detach().reshape(-1).clone(memory_format=torch.contiguous_format)
+        flat = flat.view(torch.uint8)
         return "tensor", value.dtype, tuple(value.shape), flat.numpy().tobytes()
     if isinstance(value, np.ndarray | np.generic):
         return type(value), value.dtype, value.shape, value.tobytes()

@@ -35,6 +35,8 @@ class Stacks(Column):
     field: str = ""
     names: Any = None
     """What to call each member if their shapes differ."""
+    is_listed: bool = False
+    """A sample's value is a list of its members, whatever their shapes."""
 
     def __len__(self) -> int:
         size = self.size
@@ -46,7 +48,7 @@ class Stacks(Column):
         chosen = (starts + sizes - sizes.cumsum()).repeat(sizes) + np.arange(sizes.sum())
         names = None if self.names is None else take(self.names, chosen)
         size = sizes if isinstance(self.size, np.ndarray) else self.size
-        return Stacks(take(self.members, chosen), size, self.field, names)
+        return Stacks(take(self.members, chosen), size, self.field, names, self.is_listed)
 
     @classmethod
     def join(cls, parts: Any) -> Any:
@@ -92,6 +94,8 @@ class Stacks(Column):
 
     def _flat(self, start: int, stop: int) -> Any:
         rows = slice(start, stop)
+        if self.is_listed:
+            return to_values(take(self.members, rows))
         names = None if self.names is None else to_values(take(self.names, rows))
         return stack(to_values(take(self.members, rows)), self.field, names)
 

@@ -5,6 +5,8 @@ import os
 import weakref
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from inspect import GEN_RUNNING, getgeneratorstate
 from itertools import chain, islice, repeat
 from typing import Any, Self
@@ -23,7 +25,7 @@ from batchwright.pipelines.ops.device import Destination, check_device
 from batchwright.pipelines.ops.outputs import Skipped
 from batchwright.pipelines.planning.changing import hand_over_cache, with_changed_stage
 from batchwright.pipelines.planning.plan import Plan
-from batchwright.pipelines.planning.planner import make_plan
+from batchwright.pipelines.planning.planner import make_plan, with_dataset_followers
 from batchwright.pipelines.planning.relabelling import relabelling
 from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.pipelines.sampling.order import Job, Scheduler
@@ -71,7 +73,6 @@ class Pipeline:
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        self._arguments: tuple[Any, ...] = (recipes, split, dataset, rank, world_size)
         recipe = recipes.choose(split)
         loader = recipe.settings.loader
         check_device(loader, recipe.place)
@@ -81,6 +82,9 @@ class Pipeline:
             )
         fixed = _fixed_placement(recipe, rank, world_size)
         index = open_split(recipes, split, dataset)
+        recipe = with_dataset_followers(recipe, index)
+        recipes = replace(recipes, by_split={**recipes.by_split, split: recipe})
+        self._arguments: tuple[Any, ...] = (recipes, split, dataset, rank, world_size)
         scheduler = Scheduler(recipe, index)
         ranks = (fixed or machine.detect_placement()).world_size
         plan, self.findings = make_plan(
@@ -195,7 +199,8 @@ class Pipeline:
         The position is kept, and so is the cache unless it holds that stage's results.
         """
         (recipes, split, *rest), runtime, old = self._arguments, self.runtime, self.plan
-        recipes = with_changed_stage(recipes, split, stage, arguments)
+        complete = partial(with_dataset_followers, index=old.index)
+        recipes = with_changed_stage(recipes, split, stage, arguments, complete)
         recipe, ranks = recipes.choose(split), runtime.placement().world_size
         if recipe.settings.transforms == self._arguments[0].choose(split).settings.transforms:
             return

@@ -9,6 +9,8 @@ LARGEST_SIDE = 1 << 14
 
 Side = Annotated[int, Field(gt=0, le=LARGEST_SIDE)]
 Size = Side | tuple[Side, Side]
+Margin = Annotated[int, Field(ge=0, le=LARGEST_SIDE)]
+Padding = Margin | tuple[Margin, Margin] | tuple[Margin, Margin, Margin, Margin]
 Level = Annotated[int, Field(ge=0, le=255)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Function = Annotated[Callable[..., Any], WithJsonSchema({"not": {}, "title": "a Python callable"})]
@@ -26,11 +28,16 @@ Range = Annotated[tuple[float, float], AfterValidator(_ascending)]
 UnsignedRange = Annotated[tuple[NonNegativeFloat, NonNegativeFloat], AfterValidator(_ascending)]
 
 
+def margins(padding: Padding) -> tuple[int, ...]:
+    """Left, top, right and bottom."""
+    return ((padding,) * 4 if isinstance(padding, int) else (*padding, *padding))[:4]
+
+
 def height_and_width(size: Size) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else (size[0], size[1])
 
 
 def uses_named_fields(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The `refine` of a stage that looks only at its `field`, `source` and `masks`."""
+    """The `refine` of a stage that looks only at its `field`, `source` and `followers`."""
     named = [arguments[name] for name in ("field", "source") if name in arguments]
-    return {"uses": [*named, *(arguments.get("masks") or ())]}
+    return {"uses": [*named, *(arguments["followers"].fields if "followers" in arguments else ())]}

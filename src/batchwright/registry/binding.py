@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from batchwright.errors import BatchwrightError, SpecError
+from batchwright.followers.group import Followers
 from batchwright.registry.catalog import BUILT_IN, Catalog
 from batchwright.registry.choosing.rows import DatasetStage, RowChooser
 from batchwright.registry.components import Component, Kind
@@ -71,6 +72,8 @@ class Binder:
         if choice is None or checked is None:
             return
         taken, filled = self._complete(fields_of(checked), at, ())
+        if component.takes_followers:
+            taken["followers"] = Followers.of_masks(taken.pop("masks", None))
         stage = (DatasetStage if kind == "dataset" else Stage)(component, **taken)
         filled |= choice.model_dump(exclude_unset=True)
         if isinstance(stage, DatasetStage):

@@ -9,11 +9,13 @@ from typing import Any, Literal, TypedDict, Unpack, get_type_hints, overload
 from pydantic import BaseModel, ConfigDict, create_model
 
 from batchwright.errors import PluginError, explain
+from batchwright.followers.group import Followers, Masks
+from batchwright.followers.kind import Follower
 from batchwright.registry import calling
 from batchwright.registry.randomness import Randomness
 from batchwright.registry.traits import FieldKind, Traits
 
-Kind = Literal["dataset", "transform", "sampler", "collate"]
+Kind = Literal["dataset", "transform", "sampler", "collate", "follower"]
 Refine = Callable[[Mapping[str, Any]], Mapping[str, Any]]
 """From a component's arguments to the traits that depend on them."""
 
@@ -88,11 +90,12 @@ class Component:
         refine: Refine | None = None,
         **traits: Any,
     ) -> None:
-        update_wrapper(self, function)
+        update_wrapper(self, function, updated=() if inspect.isclass(function) else ("__dict__",))
         self.kind, self.function, self.name = kind, function, name or function.__name__
         self.refine = refine
         self._parameters = _signature(function).parameters
         self.takes_rng = "rng" in self._parameters
+        self.takes_followers = "followers" in self._parameters and kind in ("transform", "collate")
         traits["may_use_global_generators"] = not (traits.get("pure") or self.takes_rng)
         self.traits, self._explicit_model = Traits(**traits), model
         # Read now, since the file may be edited while this code goes on running.
@@ -126,7 +129,7 @@ class Component:
             for name, parameter in self._parameters.items()
             if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
             and parameter.default is parameter.empty
-            and name != "rng"
+            and name not in ("rng", "followers")
         ]
         if self.kind == "sampler":
             named = {name: name for name in self._parameters if name in _SAMPLER_INPUTS}
@@ -143,6 +146,9 @@ class Component:
             for name, parameter in self._parameters.items()
             if name not in (*self.inputs, "rng") and parameter.kind != parameter.VAR_POSITIONAL
         }
+        if self.takes_followers:  # The pipeline fills it in. A spec may give the stage other masks.
+            masks = arguments.pop("followers").replace(name="masks", annotation=Masks, default=None)
+            arguments["masks"] = masks
         is_open = any(p.kind == p.VAR_KEYWORD for p in arguments.values())
         config = ConfigDict(
             extra="allow" if is_open else "forbid", allow_inf_nan=False, protected_namespaces=()
@@ -168,6 +174,8 @@ class Component:
         return get_type_hints(holder, scope, include_extras=True)["it"]
 
     def __call__(self, *inputs: Any, **arguments: Any) -> Any:
+        if self.takes_followers and "followers" not in arguments:
+            arguments["followers"] = Followers.of_masks(arguments.pop("masks", None))
         if self.kind == "transform":
             return calling.call_transform(self, *inputs, **arguments)
         if self.kind == "collate":
@@ -217,3 +225,8 @@ dataset = _Decorator("dataset")
 transform = _Decorator("transform")
 sampler = _Decorator("sampler")
 collate = _Decorator("collate")
+
+
+def follower(kind: type[Follower], name: str) -> Component:
+    """Let specs name a kind of field, under the key `followers`."""
+    return Component("follower", kind, name, kind, pure=True)

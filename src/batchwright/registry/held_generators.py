@@ -63,7 +63,7 @@ def _hashable(state: Any) -> Any:
 
 
 def _seed_bits(bits: Any, seed: int) -> None:
-    if type(bits) is np.random.PCG64:  # The usual one. Making a new one takes ten times as long.
+    if bits.state["bit_generator"] == "PCG64":  # The usual one, and slow to make anew.
         state = {"state": seed >> 128, "inc": seed % 2**128 | 1}
         bits.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
     else:
@@ -92,9 +92,8 @@ def _kinds() -> dict[type, _Kind]:
     }
 
 
-@cache
-def _kind_of(type_: type) -> _Kind | None:
-    return next((kind for base, kind in _kinds().items() if issubclass(type_, base)), None)
+def _kind_of(value: Any) -> _Kind | None:
+    return next((kind for base, kind in _kinds().items() if base in type(value).__mro__), None)
 
 
 def _search(holder: object) -> Iterator[tuple[Any, _Kind, type]]:
@@ -110,7 +109,7 @@ def _search(holder: object) -> Iterator[tuple[Any, _Kind, type]]:
         if id(value) in seen:
             continue
         seen[id(value)] = value
-        if kind := _kind_of(type(value)):
+        if kind := _kind_of(value):
             yield value, kind, owner
             continue
         if type(value) not in (list, tuple, dict):
@@ -119,7 +118,7 @@ def _search(holder: object) -> Iterator[tuple[Any, _Kind, type]]:
 
 
 def _parts(value: Any) -> Iterable[Any]:
-    kind = type(value)
+    kind: Any = type(value)
     if issubclass(kind, type):
         return _class_attributes(value) if _is_users(value) else _library_attributes(value)
     if kind is FunctionType:
@@ -145,7 +144,7 @@ def _parts(value: Any) -> Iterable[Any]:
 
 def _is_part(value: Any) -> bool:
     is_dataset = hasattr(value, "__getitem__") and hasattr(value, "__dict__")
-    is_generator = isinstance(value, np.random.Generator) or _kind_of(type(value)) is not None
+    is_generator = isinstance(value, np.random.Generator) or _kind_of(value) is not None
     return callable(value) or is_generator or (is_dataset and not hasattr(value, "dtype"))
 
 
@@ -155,10 +154,10 @@ def _class_attributes(kind: type) -> list[Any]:
 
 
 @cache
-def _library_attributes(kind: type) -> list[Any]:
+def _library_attributes(kind: Any) -> list[Any]:
     """A library's class may keep a generator for all its instances, as MONAI's do."""
     values = (it for base in kind.__mro__ for it in vars(base).values())
-    return [it for it in values if type(it) is np.random.Generator or _kind_of(type(it))]
+    return [it for it in values if type(it) is np.random.Generator or _kind_of(it)]
 
 
 def _used_by(function: FunctionType) -> list[Any]:

@@ -1,16 +1,21 @@
 """Turn a document into validated stages for each split, reporting all of its faults together."""
 
+from collections import Counter
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from batchwright.errors import SpecError, suggest
+from batchwright.followers.coordinates import Boxes, Keypoints
+from batchwright.followers.kind import Follower
+from batchwright.followers.pictures import Mask, Paired
 from batchwright.registry.binding import Binder
 from batchwright.registry.catalog import BUILT_IN, Catalog
 from batchwright.registry.choosing.rows import RowChooser
 from batchwright.registry.components import Kind
 from batchwright.registry.documents.arguments import check
 from batchwright.registry.documents.document import Document, KeyPath
-from batchwright.registry.masks import give_collate_masks, give_masks
+from batchwright.registry.following import Kinds, give_followers
 from batchwright.registry.spec import ChoiceSpec, PipelineSpec, SplitSpec
 from batchwright.registry.split_names import Role, roles_in
 from batchwright.registry.stages import Stage
@@ -23,6 +28,12 @@ _SINGLE_KINDS: tuple[Kind, ...] = ("dataset", "sampler", "collate")
 _ROW_SOURCES = ("fraction", "dataset", "same_rows_as", "rows")
 _OWN_KEYS = (*_ROW_SOURCES, "role", "may_share_groups", *ChoiceSpec.model_fields)
 _SHARED_KEYS = [key for key in SplitSpec.model_fields if key not in _OWN_KEYS]
+_FOLLOWER_KEYS: dict[str, type[Follower]] = {
+    "masks": Mask,
+    "paired": Paired,
+    "boxes": Boxes,
+    "keypoints": Keypoints,
+}
 _DEFAULTS = {"sampler": "sequential", "collate": "default"}
 
 
@@ -39,6 +50,34 @@ class Recipe:
     collate: Stage
     use: Use
     """What the split is for, if its `role` or its name says."""
+    followers: dict[str, Follower | None]
+    """As the spec declares them. None is for a field that is meant to stay as it is."""
+    as_written: tuple[Stage, ...]
+    """The transforms and the collate, before they were told of the followers."""
+    preparation: tuple[int, Stage] | None = None
+
+    @property
+    def numbered_stages(self) -> list[tuple[int | str, Stage]]:
+        """All the transforms that run, each with what keys its random draws."""
+        stages: list[tuple[int | str, Stage]] = list(enumerate(self.transforms))
+        if self.preparation:
+            stages.insert(self.preparation[0], ("fields", self.preparation[1]))
+        return stages
+
+    def with_followers(
+        self, of_dataset: Mapping[str, Follower], files: Container[str] = ()
+    ) -> "Recipe":
+        """Tell the stages of the spec's followers, and of those that it leaves to the dataset."""
+        replaced = tuple(
+            it for key, it in _FOLLOWER_KEYS.items() if getattr(self.settings, key) is not None
+        )
+        offered = {name: it for name, it in of_dataset.items() if not isinstance(it, replaced)}
+        in_files = {name: it for name, it in offered.items() if name in files}
+        every = {name: it for name, it in offered.items() if name not in files} | self.followers
+        declared: Kinds = {name: it for name, it in every.items() if it}
+        *transforms, collate = self.as_written
+        completed = give_followers(transforms, collate, declared, in_files, self.place)
+        return replace(self, **completed._asdict())
 
     @property
     def is_episodic(self) -> bool:
@@ -72,6 +111,9 @@ def read_recipes(document: Document, catalog: Catalog) -> Recipes:
     for at, part in [((), document.data), *_parts(splits)]:
         for kind in _SINGLE_KINDS:
             binder.bind(kind, part.get(kind), (*at, kind))
+        if isinstance(followers := part.get("followers"), dict):
+            for name, given in followers.items():
+                binder.bind("follower", given, (*at, "followers", name))
         if callable(transforms := part.get("transforms")):
             message = 'put the callable in a list, as in ["load_images", my_transform].'
             document.add_fault((*at, "transforms"), message)
@@ -178,13 +220,31 @@ def _recipe(
     inherited = {key: getattr(top.settings, key) for key in _SHARED_KEYS} if top else {}
     settings = SplitSpec.model_construct(set(own), **inherited | own)
     transforms = tuple(binder.stages[path] for path in paths)
-    if top or not spec.splits:  # Otherwise only the splits run, perhaps with masks of their own.
-        transforms = give_masks(transforms, settings.masks)
-        stages["collate"] = give_collate_masks(stages["collate"], transforms, settings.masks)
-    choice = binder.chooser(settings, at)
-    return Recipe(
-        binder.document.place(at), settings, use=use, choice=choice, transforms=transforms, **stages
+    recipe = Recipe(
+        binder.document.place(at),
+        settings,
+        use=use,
+        choice=binder.chooser(settings, at),
+        transforms=transforms,
+        followers=_followers(binder, settings, at if "followers" in own else ()),
+        as_written=(*transforms, stages["collate"]),
+        **stages,
     )
+    # Under `splits` only they run, perhaps with followers of their own.
+    return recipe.with_followers({}) if top or not spec.splits else recipe
+
+
+def _followers(binder: Binder, settings: SplitSpec, at: KeyPath) -> dict[str, Follower | None]:
+    found: list[tuple[str, Any]] = [
+        (name, given and binder.stages[*at, "followers", name]())
+        for name, given in settings.followers.items()
+    ]
+    for key, kind in _FOLLOWER_KEYS.items():
+        given = getattr(settings, key) or {}
+        found += given.items() if isinstance(given, dict) else ((name, kind()) for name in given)
+    if twice := [name for name, count in Counter(name for name, _ in found).items() if count > 1]:
+        raise SpecError(f"{binder.document.place(at)}: {twice[0]!r} is declared twice. Keep one.")
+    return dict(found)
 
 
 def _default(kind: Kind, use: Use, inherited: Stage | None, is_given: bool) -> str | None:

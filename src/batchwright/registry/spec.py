@@ -23,6 +23,8 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
+from batchwright.followers.coordinates import Boxes, Keypoints
+from batchwright.followers.group import Masks
 from batchwright.registry.split_names import SPLIT_WORDS, Role
 
 Remainder = Literal["balance", "pad", "drop", "uneven"]
@@ -85,15 +87,6 @@ class ComponentSpec(BaseModel):
 
 NestedDataset = Annotated[Callable[[], Any], GetPydanticSchema(lambda _, make: make(ComponentSpec))]
 """The type of an argument that is itself a dataset's spec. Calling it opens that dataset."""
-
-
-class MaskSpec(_Strict):
-    fill: Annotated[int, Field(ge=-(2**31), lt=2**31)] = 0
-    """The mask's value where a stage pads the image."""
-
-
-Masks = list[str] | dict[str, MaskSpec] | None
-"""The type of a stage's argument `masks`. Its default, None, stands for the spec's own `masks`."""
 
 
 class LoaderSpec(_Strict):
@@ -172,8 +165,14 @@ class FoldsSpec(_Strict):
 
 class _Part(ChoiceSpec):
     dataset: ComponentSpec | None = None
-    masks: list[str] | dict[str, MaskSpec] = []
-    """Fields that follow the image through every crop, scale, flip and rotation."""
+    masks: Masks = None
+    """Class numbers that follow the image through every crop, scale, flip and rotation."""
+    paired: list[str] | None = None
+    """Further images that follow it."""
+    boxes: list[str] | dict[str, Boxes] | None = None
+    keypoints: list[str] | dict[str, Keypoints] | None = None
+    followers: dict[str, ComponentSpec | None] = {}
+    """Fields of a plugin's kind, and with null those that are meant to stay as they are."""
     transforms: list[ComponentSpec] = []
     sampler: ComponentSpec | None = None
     batch_size: Annotated[int, Field(gt=0, le=2**31)] | None = None

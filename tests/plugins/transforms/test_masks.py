@@ -124,10 +124,12 @@ def test_a_callable_that_makes_tensors_gives_masks_as_to_tensor_does():
     assert_same(batch["mask"], batch["image"][:, 0].long())
 
 
-def test_a_fixed_stage_that_is_chosen_at_random_must_not_leave_a_mask_behind(photos):
+def test_a_fixed_stage_that_is_chosen_at_random_must_not_leave_a_mask_behind(tmp_path):
     sometimes = {"type": "random_apply", "transforms": [{"type": "rotate", "degrees": 180}]}
-    stages = ["load_images", {"type": "load_images", "field": "mask", "mode": "index"}, sometimes]
-    spec = {"dataset": {"type": "image_folder", "root": photos}, "transforms": stages}
+    Image.fromarray(blocks()[0]).save(file := tmp_path / "a.png")
+    mask = {"type": "load_images", "source": "truth", "field": "mask", "mode": "index"}
+    arrays = {"type": "arrays", "tensors": {"path": [str(file)], "truth": [str(file)]}}
+    spec = {"dataset": arrays, "transforms": ["load_images", mask, sometimes]}
     with pytest.raises(SpecError, match="rotate moves 'image' at random, but would leave the mask"):
         registry.build(spec)
 

@@ -50,6 +50,8 @@ class Labelled:
         self.classes = _names(dataset)
         self.class_order = getattr(dataset, "class_order", "natural")
         self.part_field: str | None = getattr(dataset, "part_field", None)
+        followers = getattr(dataset, "followers", None)
+        self.followers: Mapping[str, Any] = followers if isinstance(followers, Mapping) else {}
         self.known_columns: dict[str, Any] = getattr(dataset, "known_columns", {})
         """Fields that are known without reading the samples."""
         self._rows: Labels | None = None

@@ -35,6 +35,8 @@ class Table:
 
     `find_column` gives `where` and `split_by` a column that is no field, or raises a `DataError`.
     In a table that joins several datasets, `part_field` is the field that tells them apart.
+    `followers` gives the kind of each field that follows the image, such as `Boxes()`. One on a
+    column of files applies to the field that they are loaded into.
     """
 
     def __init__(
@@ -45,8 +47,10 @@ class Table:
         *,
         find_column: Callable[[str], Any] | None = None,
         part_field: str | None = None,
+        followers: Mapping[str, Any] | None = None,
     ) -> None:
         self.find_column, self.part_field = find_column, part_field
+        self.followers = dict(followers or {})
         self.columns = {field: _pack(column) for field, column in columns.items()}
         self.classes = None if classes is None else list(classes)
         self.class_order = class_order
@@ -87,7 +91,12 @@ class Table:
         self, columns: Mapping[str, Any], classes: Sequence[str] | None, find: Any
     ) -> "Table":
         return Table(
-            columns, classes, self.class_order, find_column=find, part_field=self.part_field
+            columns,
+            classes,
+            self.class_order,
+            find_column=find,
+            part_field=self.part_field,
+            followers=self.followers,
         )
 
     def relabelled(self, classes: Sequence[str]) -> "Table":

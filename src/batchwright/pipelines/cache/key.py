@@ -15,6 +15,7 @@ import torch
 from pydantic import BaseModel
 
 from batchwright.data.column import as_column, digest_of
+from batchwright.followers.kind import Follower
 from batchwright.registry.spec import fields_of
 from batchwright.registry.stages import Stage, Stages
 
@@ -78,6 +79,10 @@ def _described(value: Any) -> Any:
         return kind, value.__name__
     if isinstance(value, Stages):
         return kind, list(map(stage_key, value.stages))
+    if isinstance(value, Follower):
+        if value.version is None:
+            raise NoKey(f"{kind} declares no version. Give the class `version = 1`.")
+        return type(value).__module__, kind, value.version, _described(fields_of(value))
     if isinstance(value, BaseModel):
         return kind, _described(fields_of(value))
     if isinstance(value, Mapping):

@@ -115,6 +115,8 @@ def _breach(picker: Apply, duty: str) -> PluginError:
 @dataclass(frozen=True)
 class Regroup:
     source: Source
+    per_object: frozenset[str]
+    """Fields whose examples' values are listed, since each has its own number of objects."""
     name = "group by class"
 
     def __call__(self, chunk: Chunk) -> Chunk:
@@ -141,7 +143,8 @@ class Regroup:
                             f"the examples have no field {field!r} to make {name!r} from. Add a "
                             f"stage that gives it, such as load_images. {suggest(field, examples)}"
                         )
-                    data[name] = Stacks(take(examples[field], rows), counts, field, paths)
+                    members, is_listed = take(examples[field], rows), field in self.per_object
+                    data[name] = Stacks(members, counts, field, paths, is_listed)
         return Chunk(
             chunk.job, owners=np.arange(count), members=np.zeros(count, np.int64), data=data
         )

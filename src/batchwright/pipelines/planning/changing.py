@@ -1,5 +1,6 @@
 """Give one stage of a running pipeline new arguments."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ from batchwright.pipelines.ops.caching import Cached
 from batchwright.pipelines.ops.stages import Apply
 from batchwright.registry.catalog import catalog
 from batchwright.registry.documents.loading import load
-from batchwright.registry.recipes import Recipes, read_recipes
+from batchwright.registry.recipes import Recipe, Recipes, read_recipes
 from batchwright.registry.spec import ComponentSpec, fields_of
 from batchwright.registry.stages import Stage
 
@@ -18,6 +19,7 @@ def with_changed_stage(
     split: str | None,
     stage: str | int,
     arguments: dict[str, Any],
+    complete: Callable[[Recipe], Recipe],
 ) -> Recipes:
     """The arguments are checked as a spec's are. The other stages stay the same objects."""
     recipe, spec = recipes.choose(split), recipes.spec
@@ -26,9 +28,11 @@ def with_changed_stage(
     settings = recipe.settings.model_copy(update={"transforms": listed})
     update = {"splits": {**spec.splits, split: settings}} if split else {"transforms": listed}
     checked = read_recipes(load(spec.model_copy(update=update)), catalog)
-    stages = list(recipe.transforms)
-    stages[at] = checked.choose(split).transforms[at]
-    recipe = replace(recipe, settings=checked.choose(split).settings, transforms=tuple(stages))
+    new, stages = complete(checked.choose(split)), list(recipe.transforms)
+    stages[at] = new.transforms[at]
+    recipe = replace(
+        recipe, settings=new.settings, as_written=new.as_written, transforms=tuple(stages)
+    )
     return replace(recipes, spec=checked.spec, by_split={**recipes.by_split, split: recipe})
 
 

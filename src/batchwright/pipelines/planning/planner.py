@@ -9,7 +9,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from batchwright.data.buffers import Buffers
+from batchwright.data.encoded import Encoded
+from batchwright.data.texts import Texts
 from batchwright.errors import SpecError
+from batchwright.followers.kind import Follower
 from batchwright.pipelines.cache.encoded import keeping_encoded
 from batchwright.pipelines.ops.chunk import Chunk, Op
 from batchwright.pipelines.ops.collating import Collate
@@ -21,6 +24,7 @@ from batchwright.pipelines.planning.plan import Plan
 from batchwright.pipelines.planning.prefix import sample_ops
 from batchwright.pipelines.planning.probe import Finding
 from batchwright.pipelines.planning.relabelling import relabelling
+from batchwright.pipelines.planning.strays import refuse_strays
 from batchwright.pipelines.planning.trial import (
     Trial,
     job_of,
@@ -30,7 +34,7 @@ from batchwright.pipelines.sampling.index import Index
 from batchwright.pipelines.sampling.order import Schedule
 from batchwright.pipelines.system.machine import jobs_in_flight
 from batchwright.pipelines.system.torch_modes import without_torch_modes
-from batchwright.registry.masks import masks_at_the_start
+from batchwright.registry.following import followers_of, masks_at_the_start
 from batchwright.registry.randomness import PICKING
 from batchwright.registry.recipes import Recipe
 
@@ -41,7 +45,7 @@ def make_plan(
 ) -> tuple[Plan, list[Finding]]:
     settings = recipe.settings
     index = keeping_encoded(index, settings.cache)
-    masks = masks_at_the_start(recipe.transforms, settings.masks)
+    masks = masks_at_the_start([*recipe.transforms, recipe.collate])
     source = Source(index, settings.seed, recipe.is_episodic, masks)
     on_samples, picker, on_classes = arrange(recipe, source)
     by_role = [apply.stage for apply in (*on_samples, *on_classes) if apply.stage.traits.by_role]
@@ -61,10 +65,13 @@ def make_plan(
     trial = Trial(Read(source), providers, first.items_per_step * samples_per_item)
     tries = settings.loader.max_skipped + 1 if settings.loader.on_error == "skip" else 1
     findings = trial.run(on_samples, candidates, None if source.is_episodic else collate, tries)
+    refuse_strays(trial.seen, recipe)
     cached, ops = sample_ops(recipe, findings)
     if picker and not (on_samples or cached):
         ops = [Read(source, is_lazy=True)]
-    tail: list[Op] = [Regroup(source), *on_classes] if source.is_episodic else []
+    tail: list[Op] = (
+        [Regroup(source, _per_object(findings)), *on_classes] if source.is_episodic else []
+    )
 
     plan = Plan(
         source,
@@ -81,12 +88,27 @@ def make_plan(
     return plan, findings
 
 
+def with_dataset_followers(recipe: Recipe, index: Index) -> Recipe:
+    declared = {
+        name: it for name, it in index.dataset.followers.items() if isinstance(it, Follower)
+    }
+    columns = index.table.columns if index.table else {}
+    files = {name for name, column in columns.items() if isinstance(column, Texts | Encoded)}
+    return recipe.with_followers(declared, files) if declared else recipe
+
+
+def _per_object(trace: list[Finding]) -> frozenset[str]:
+    stages = [it.op.stage for it in trace if isinstance(it.op, Apply)]
+    batch = trace[-1].batch or {}
+    return frozenset(name for it in stages for name in followers_of(it).per_object(batch))
+
+
 def arrange(recipe: Recipe, source: Source) -> tuple[list[Apply], Apply | None, list[Apply]]:
     """Sort the stages into those on samples, a picker that can run first, and those on classes."""
     # Which examples are picked must not depend on how many stages come first.
     applies = [
-        PickLoaded(source, stage, PICKING) if stage.traits.picks else Apply(source, stage, position)
-        for position, stage in enumerate(recipe.transforms)
+        PickLoaded(source, stage, PICKING) if stage.traits.picks else Apply(source, stage, stream)
+        for stream, stage in recipe.numbered_stages
     ]
     if not source.is_episodic:
         return applies, None, []

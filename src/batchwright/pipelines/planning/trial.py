@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,8 @@ class Trial:
     read: Read
     providers: Mapping[str, list[str]]
     samples_per_step: float
+    seen: dict[Stage, Finding] = field(default_factory=dict)
+    """A finding for each stage, at any depth."""
 
     def run(
         self, applies: list[Apply], candidates: Chunk, collate: Stage | None, tries: int
@@ -64,6 +66,7 @@ class Trial:
                 self._follow(trace, [replace(op, stage=it) for it in inner.stages])
             try:
                 trace.append(Finding.of(op, trace[-1].after))
+                self.seen.setdefault(op.stage, trace[-1])
             except SampleError as error:
                 if isinstance(error.__cause__, DataError):
                     raise

@@ -1,6 +1,7 @@
 """Collates: each joins one step's samples into what the training loop receives."""
 
 from functools import cache, lru_cache, reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -24,17 +25,21 @@ def _ways(classes: int, examples: int) -> Any:
 
 
 @bw.collate(pure=True, whole_batch=True, releases_gil=True)
-def default(batch: bw.Batch | list[Any]) -> Any:
+def default(batch: bw.Batch | list[Any], *, followers: bw.Followers = bw.Followers()) -> Any:
     """A dict in which numbers and arrays are stacked into tensors, and the rest are lists.
 
+    Boxes, and other fields with an entry for each object, are a list with a tensor for each sample.
     An episode also gets `ys` and `yq`, its labels from 0 to n_way - 1.
     """
     if isinstance(batch, list):
         return bw.stack(batch)
     from_numpy, joined = _from_numpy(), {}
+    listed = followers.per_object(batch) if followers.kinds else ()
     for field, column in batch.items():
         # A small episode takes microseconds, in which each call of `stack` would show.
-        if type(column) is np.ndarray and column.dtype.kind in "biufc":
+        if field in listed:
+            joined[field] = _tensors(bw.to_values(column))
+        elif type(column) is np.ndarray and column.dtype.kind in "biufc":
             joined[field] = from_numpy(column)
         else:
             joined[field] = bw.stack(column, field, batch.get("path") or batch.get("class"))
@@ -47,10 +52,21 @@ def default(batch: bw.Batch | list[Any]) -> Any:
     return joined
 
 
+def _tensors(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_tensors, value))
+    return bw.stack(value) if isinstance(value, np.ndarray) else value
+
+
 @bw.collate(name="tuple", pure=True, whole_batch=True, releases_gil=True)
-def to_tuple(batch: bw.Batch | list[Any], *, fields: list[str] | None = None) -> Any:
+def to_tuple(
+    batch: bw.Batch | list[Any],
+    *,
+    fields: list[str] | None = None,
+    followers: bw.Followers = bw.Followers(),
+) -> Any:
     """The chosen fields as a tuple: by default `(image, label)`, or `(xs, ys, xq, yq)`."""
-    joined = default.function(batch)
+    joined = default.function(batch, followers=followers)
     if not isinstance(joined, dict):
         return joined
     chosen = fields or (["xs", "ys", "xq", "yq"] if "xs" in joined else ["image", "label"])
@@ -59,18 +75,20 @@ def to_tuple(batch: bw.Batch | list[Any], *, fields: list[str] | None = None) ->
 
 
 @bw.collate(pure=True, whole_batch=True, releases_gil=True, takes_uneven=True)
-def flat_episode(batch: bw.Batch) -> bw.Batch:
+def flat_episode(batch: bw.Batch, *, followers: bw.Followers = bw.Followers()) -> bw.Batch:
     """An episode made flat: `xs` is every support example, class by class, and `ys` their labels.
 
     So are `xq` and `yq`. The classes may have different numbers of examples.
     """
     if "xs" not in batch:
         raise ValueError("it needs episodes. Add the stage extract_episode")
-    names = batch.get("class")
-    joined = {
-        field: bw.stack(column) if field == "class" else _flat(column, field, names)
-        for field, column in batch.items()
-    }
+    names, listed, joined = batch.get("class"), followers.per_object(batch), {}
+    for field, column in batch.items():
+        if field in listed:
+            is_flat = isinstance(column, bw.Uneven)
+            joined[field] = _tensors(column.examples if is_flat else list(chain(*column)))
+        else:
+            joined[field] = bw.stack(column) if field == "class" else _flat(column, field, names)
     for examples, labels in _EPISODE_LABELS.items():
         if examples in batch and labels not in batch:
             sizes = _sizes(batch[examples])
@@ -101,7 +119,7 @@ def pad(
     *,
     fields: list[str] | None = None,
     value: float = 0,
-    masks: bw.Masks = None,
+    followers: bw.Followers = bw.Followers(),
 ) -> bw.Batch:
     """Pad sequences and arrays at their ends to the batch's largest.
 
@@ -112,7 +130,7 @@ def pad(
     import torch
 
     require_fields(batch, fields or [], "fields")
-    joined, fills = {}, bw.mask_fills(masks)
+    joined, fills = {}, {name: it.fill for name, it in followers.of_kind(bw.Mask).items()}
     for field, column in batch.items():
         if not (field in fields if fields else _is_numeric_sequence(column)):
             joined[field] = bw.stack(column, field, batch.get("path"))

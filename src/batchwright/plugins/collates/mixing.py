@@ -25,10 +25,10 @@ def mixup(
     num_classes: PositiveInt | None = None,
     alpha: PositiveFloat = 1.0,
     classes: list[str] | None = None,
-    masks: bw.Masks = None,
+    followers: bw.Followers = bw.Followers(),
 ) -> bw.Batch:
     """Blend each image and label with the batch's previous ones, by a Beta(alpha, alpha) share."""
-    joined = _joined(batch, num_classes, classes, masks)
+    joined = _joined(batch, num_classes, classes, followers)
     return _mixed(joined, _previous(joined), rng.beta(alpha, alpha))
 
 
@@ -40,10 +40,10 @@ def cutmix(
     num_classes: PositiveInt | None = None,
     alpha: PositiveFloat = 1.0,
     classes: list[str] | None = None,
-    masks: bw.Masks = None,
+    followers: bw.Followers = bw.Followers(),
 ) -> bw.Batch:
     """Paste in a box from the image before it in the batch, and blend the labels by area."""
-    joined = _joined(batch, num_classes, classes, masks)
+    joined = _joined(batch, num_classes, classes, followers)
     half = math.sqrt(1 - rng.beta(alpha, alpha)) / 2
     height, width = _sides(joined["image"])
     top, high = _span(rng, height, 2 * int(half * height))
@@ -64,14 +64,14 @@ def mixup_cutmix(
     label_smoothing: Probability = 0.1,
     num_classes: PositiveInt | None = None,
     classes: list[str] | None = None,
-    masks: bw.Masks = None,
+    followers: bw.Followers = bw.Followers(),
 ) -> bw.Batch:
     """Mix a batch with itself reversed, by mixup or by cutmix, as timm's `Mixup` does.
 
     `mixup` and `cutmix` are the alphas of their Beta distributions, and 0 turns one off. A batch
     is mixed with probability `prob`, and then by cutmix with probability `switch_prob`.
     """
-    joined = _joined(batch, num_classes, classes, masks)
+    joined = _joined(batch, num_classes, classes, followers)
     targets = joined["label"] = _smoothed(joined["label"], label_smoothing)
     partners = np.arange(len(targets) - 1, -1, -1)
     if rng.random() >= prob or not (mixup or cutmix):
@@ -86,18 +86,18 @@ def mixup_cutmix(
 
 
 def _joined(
-    batch: bw.Batch, num_classes: int | None, classes: list[str] | None, masks: bw.Masks
+    batch: bw.Batch, num_classes: int | None, classes: list[str] | None, followers: bw.Followers
 ) -> bw.Batch:
     """The stacked batch, with a row of class weights for each label."""
     if isinstance(batch, list):
         raise ValueError("it needs samples with named fields. Add the stage convert_dict")
-    if stale := [name for name in bw.mask_fills(masks) if name in batch]:
+    if followers.own_masks != [] and (stale := [name for name in followers if name in batch]):
         raise ValueError(
-            f"it mixes the images, but would leave the mask {stale[0]!r} as it is. Use another "
-            "collate; or, to allow that, give this one `masks: []`"
+            f"it mixes the images, but would leave the {followers[stale[0]].noun} {stale[0]!r} "
+            "behind. Use another collate; or, to allow that, give this one `masks: []`"
         )
     require_fields(batch, ["image", "label"], "")
-    joined: bw.Batch = default.function(batch)
+    joined: bw.Batch = default.function(batch, followers=followers)
     labels = joined["label"]
     if isinstance(labels, list):
         raise ValueError("the labels must be integers. Add the stage map_label")

@@ -53,7 +53,7 @@ def segmentation_folder(
     if mask_root is not None:
         remedy = "Set `mask_root`, `mask_suffix` or `mask_pattern`; or `skip_unmasked: true`."
         columns["mask_path"] = _files(mask_root, masks, places, mask_suffix, remedy)
-    return bw.Table(columns)
+    return bw.Table(columns, followers={"mask_path": bw.Mask()})
 
 
 def name_finder(pattern: str | None) -> Callable[[str], str | None]:

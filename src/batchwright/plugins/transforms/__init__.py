@@ -4,12 +4,13 @@ from batchwright.plugins.transforms.callables import callable_transform
 from batchwright.plugins.transforms.episodes import extract_episode
 from batchwright.plugins.transforms.erasing import random_erasing
 from batchwright.plugins.transforms.fields import convert_dict, map_label, one_hot, rename
-from batchwright.plugins.transforms.geometry import center_crop, rotate, scale
+from batchwright.plugins.transforms.geometry import center_crop, pad_image, rotate, scale
 from batchwright.plugins.transforms.loading import load_arrays, load_images
 from batchwright.plugins.transforms.nesting import one_of, random_apply, support_query, views
 from batchwright.plugins.transforms.random_geometry import (
     random_crop,
     random_flip,
+    random_quarter_turn,
     random_resized_crop,
     random_rotation,
 )
@@ -27,10 +28,12 @@ __all__ = [
     "normalize",
     "one_hot",
     "one_of",
+    "pad_image",
     "random_apply",
     "random_crop",
     "random_erasing",
     "random_flip",
+    "random_quarter_turn",
     "random_resized_crop",
     "random_rotation",
     "rename",

@@ -8,7 +8,6 @@ from PIL import Image
 
 import batchwright as bw
 from batchwright.plugins.transforms.padding import padding_masks, widened
-from batchwright.plugins.transforms.tensors import as_target
 from batchwright.plugins.types import Function
 from batchwright.plugins.vision import call_with_masks
 
@@ -18,7 +17,7 @@ _VIEWED_AS = {"1": "L", "P": "RGB"}  # Their stored values are not levels.
 def _traits(arguments: Mapping[str, Any]) -> dict[str, Any]:
     is_albumentations = _is_from(arguments["function"], "albumentations")
     return {
-        "moves_pixels": arguments["masks"] != [],
+        "moves_pixels": arguments["followers"].own_masks != [],
         "hint": "End the Compose with ToTensorV2, which puts the channels first."
         * is_albumentations,
     }
@@ -26,7 +25,11 @@ def _traits(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 @bw.transform(name="callable", refine=_traits)
 def callable_transform(
-    sample: bw.Sample, *, function: Function, field: str = "image", masks: bw.Masks = None
+    sample: bw.Sample,
+    *,
+    function: Function,
+    field: str = "image",
+    followers: bw.Followers = bw.Followers(),
 ) -> bw.Sample:
     """Any Python callable. In a spec given from Python, write just the callable as the stage.
 
@@ -39,7 +42,7 @@ def callable_transform(
 
     if field not in sample:
         raise ValueError(f"there is no {field!r} yet. Put load_images before it, or set `field`")
-    fills = {name: fill for name, fill in bw.mask_fills(masks).items() if name != field}
+    fills = {name: fill for name, fill in _fills(followers).items() if name != field}
     names = list(fills)
     for name in names:  # This says what is wrong with one that is missing or not loaded.
         bw.mask_in({key: [value] for key, value in sample.items()}, name)
@@ -49,11 +52,18 @@ def callable_transform(
     changed = through(function, sample, field, names)
     if isinstance(changed[field], torch.Tensor):  # It has done the work of to_tensor.
         changed |= {
-            name: as_target(mask, name)
+            name: bw.as_target(mask, name)
             for name in names
             if (mask := changed[name]).shape[2:] in ((), (1,))
         }
     return sample | changed
+
+
+def _fills(followers: bw.Followers) -> dict[str, int]:
+    masks = followers.of_kind(bw.Mask)
+    if followers.own_masks != [] and (others := [it for it in followers if it not in masks]):
+        raise ValueError(f"it cannot move {others[0]!r} with the image. Use built-in stages")
+    return {name: it.fill for name, it in masks.items()}
 
 
 def _through_pillow(

@@ -1,5 +1,6 @@
 """Stages that divide a class into support and query examples."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -24,7 +25,11 @@ class Imbalanced(BaseModel):
     """The concentration of the shares: the higher, the more nearly equal they are."""
 
 
-@bw.transform(picks=True, per_image=False, releases_gil=True)
+def _names_of_kept(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {"renames": {name: [f"{name}_s", f"{name}_q"] for name in arguments["keep"]}}
+
+
+@bw.transform(picks=True, per_image=False, releases_gil=True, refine=_names_of_kept)
 def extract_episode(
     classes: bw.Batch,
     *,

@@ -12,7 +12,7 @@ from batchwright.plugins.types import Probability, Range, UnsignedRange
 _ATTEMPTS = 10
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="tensor")
+@bw.transform(whole_batch=True, releases_gil=True, needs="tensor", moves_pixels=False)
 def random_erasing(
     batch: bw.Batch,
     *,

@@ -1,17 +1,30 @@
 """Scaling, cropping and rotation by fixed amounts."""
 
-from collections.abc import Callable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import AfterValidator, Field, ValidationInfo
 
 import batchwright as bw
 from batchwright.plugins.datasets.class_lists import class_rotation
-from batchwright.plugins.transforms.pixels.warping import Sampling, rotate_in_frame
-from batchwright.plugins.types import LARGEST_SIDE, Level, Size, height_and_width, uses_named_fields
+from batchwright.plugins.transforms.pixels.warping import rotation
+from batchwright.plugins.types import (
+    LARGEST_SIDE,
+    Level,
+    Padding,
+    Side,
+    Size,
+    height_and_width,
+    margins,
+    uses_named_fields,
+)
 
-Move = Callable[[bw.Images, int | None], bw.Images]
-"""Changes an image, or a mask that comes with the value that pads it."""
+
+def _one_way(size: Size | None, info: ValidationInfo) -> Size | None:
+    others = [info.data.get(key, True) for key in ("factor", "longest")]
+    if [size, *others].count(None) != 2:
+        raise ValueError("exactly one of `size`, `factor` and `longest` is required")
+    return size
 
 
 @bw.transform(
@@ -27,25 +40,79 @@ Move = Callable[[bw.Images, int | None], bw.Images]
 def scale(
     batch: bw.Batch,
     *,
-    size: Size,
+    factor: Annotated[float, Field(gt=0, le=LARGEST_SIDE)] | None = None,
+    longest: Side | None = None,
+    size: Annotated[Size | None, AfterValidator(_one_way), Field(validate_default=True)] = None,
+    max_size: Side | None = None,
+    enlarge: bool = True,
     interpolation: bw.Interpolation = "bilinear",
     field: str = "image",
-    masks: bw.Masks = None,
+    followers: bw.Followers = bw.Followers(),
 ) -> bw.Batch:
-    """Resize with antialiasing. One number sets the shorter side; two set height and width."""
-    images: bw.Images = batch[field]
-    heights: Any
-    widths: Any
-    if isinstance(size, int):
-        shorter = np.minimum(images.heights, images.widths)
-        heights, widths = size * images.heights // shorter, size * images.widths // shorter
-        if (heights * widths).max() > LARGEST_SIDE**2:
-            raise ValueError(
-                "the image is so thin that it would become huge. Give `size: [height, width]`"
-            )
+    """Resize with antialiasing, to a `size`, by a `factor` or so that the `longest` side is given.
+
+    A `size` of one number sets the shorter side, and two set height and width. `max_size` limits
+    the longer side. With `enlarge: false`, an image that would grow stays as it is.
+    """
+    sizes = batch[field].shapes[:, :2]
+    if size is not None:
+        scaled = with_shorter_side(sizes, size) if isinstance(size, int) else np.array([size])
     else:
-        heights, widths = size
-    return bw.with_masks(batch, field, masks, resizer(heights, widths, interpolation))
+        ratios = factor or longest / sizes.max(axis=1, keepdims=True)
+        scaled = np.maximum(np.rint(sizes * ratios), 1).astype(np.int64)
+    scaled = within(np.broadcast_to(scaled, sizes.shape), max_size)
+    if not enlarge:
+        scaled = np.where((scaled > sizes).any(axis=1, keepdims=True), sizes, scaled)
+    if scaled.prod(axis=1).max() > LARGEST_SIDE**2:
+        raise ValueError("the image would become huge. Give `size: [height, width]`, or `max_size`")
+    return followers.move(batch, field, bw.Resize(scaled[:, 0], scaled[:, 1], interpolation))
+
+
+def with_shorter_side(sizes: Any, side: Any) -> Any:
+    """Rounded down, as in torchvision."""
+    return side * sizes // sizes.min(axis=1, keepdims=True)
+
+
+def within(sizes: Any, max_size: int | None) -> Any:
+    if max_size is None:
+        return sizes
+    longer = sizes.max(axis=1, keepdims=True)
+    return np.where(longer > max_size, np.maximum(max_size * sizes // longer, 1), sizes)
+
+
+@bw.transform(
+    pure=True,
+    version=1,
+    reads=(),
+    whole_batch=True,
+    releases_gil=True,
+    cheap=True,
+    needs="pixels",
+    name="pad",
+    refine=uses_named_fields,
+    known_as=("PadIfNeeded",),
+)
+def pad_image(
+    batch: bw.Batch,
+    *,
+    padding: Padding = 0,
+    size: Size = 1,
+    multiple: Side = 1,
+    centre: bool = False,
+    fill: Level = 0,
+    field: str = "image",
+    followers: bw.Followers = bw.Followers(),
+) -> bw.Batch:
+    """Add `padding`, and then enough to reach at least `size` and a `multiple` of pixels.
+
+    `padding` is one number, [left and right, top and bottom] or [left, top, right, bottom]. The
+    rest goes on the right and at the bottom, or with `centre` on all sides.
+    """
+    left, top, right, bottom = margins(padding)
+    padded = batch[field].shapes[:, :2] + (top + bottom, left + right)
+    sizes = -(-np.maximum(padded, height_and_width(size)) // multiple) * multiple
+    (top, left), (height, width) = ((top, left) + (sizes - padded) // 2 * centre).T, sizes.T
+    return followers.move(batch, field, bw.Crop(-top, -left, height, width, fill))
 
 
 @bw.transform(
@@ -58,13 +125,18 @@ def scale(
     refine=uses_named_fields,
 )
 def center_crop(
-    batch: bw.Batch, *, size: Size, fill: Level = 0, field: str = "image", masks: bw.Masks = None
+    batch: bw.Batch,
+    *,
+    size: Size,
+    fill: Level = 0,
+    field: str = "image",
+    followers: bw.Followers = bw.Followers(),
 ) -> bw.Batch:
     """Cut out the middle. An image that is too small is padded with `fill`."""
     images: bw.Images = batch[field]
     height, width = height_and_width(size)
     top, left = _centred(images.heights - height), _centred(images.widths - width)
-    return bw.with_masks(batch, field, masks, cropper(top, left, height, width, fill))
+    return followers.move(batch, field, bw.Crop(top, left, height, width, fill))
 
 
 def _centred(spare: Any) -> Any:
@@ -77,10 +149,10 @@ def rotate(
     batch: bw.Batch,
     *,
     degrees: float | Literal["from_class"],
-    interpolation: Sampling = "nearest",
+    interpolation: bw.Sampling = "nearest",
     fill: Level = 0,
     field: str = "image",
-    masks: bw.Masks = None,
+    followers: bw.Followers = bw.Followers(),
 ) -> bw.Batch:
     """Rotate counter-clockwise. `from_class` reads the angle from a class name's `/rotNNN`.
 
@@ -95,26 +167,8 @@ def rotate(
         raise ValueError("`from_class` needs a field `class`, as class_list and omniglot give")
     askew = angles % 90 != 0
     quarters = np.where(askew, 0, angles // 90).astype(np.int64)
-    batch = bw.with_masks(batch, field, masks, lambda it, _: it.turn(quarters))
+    batch = followers.move(batch, field, bw.Turn(quarters))
     if not askew.any():
         return batch
-    return bw.with_masks(
-        batch, field, masks, rotator(np.where(askew, angles, 0), interpolation, fill)
-    )
-
-
-def resizer(height: Any, width: Any, interpolation: bw.Interpolation) -> Move:
-    return lambda it, pad: it.resize(height, width, interpolation if pad is None else "nearest")
-
-
-def cropper(top: Any, left: Any, height: Any, width: Any, fill: int) -> Move:
-    return lambda it, pad: it.crop(top, left, height, width, fill if pad is None else pad)
-
-
-def rotator(angles: Any, interpolation: Sampling, fill: int) -> Move:
-    def move(images: bw.Images, pad: int | None) -> bw.Images:
-        if pad is None:
-            return rotate_in_frame(images, angles, interpolation, fill)
-        return rotate_in_frame(images, angles, "nearest", pad)
-
-    return move
+    turned = rotation(batch[field], np.where(askew, angles, 0), interpolation, fill)
+    return followers.move(batch, field, turned)

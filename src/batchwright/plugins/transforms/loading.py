@@ -15,7 +15,11 @@ from batchwright.plugins.types import Level, Mode, uses_named_fields
 
 
 def _traits(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return {"gives_mask": arguments["mode"] == "index"} | uses_named_fields(arguments)
+    source, field = arguments["source"], arguments["field"]
+    return {
+        "gives_mask": arguments["mode"] == "index",
+        "renames": {field: [field], source: [field]},
+    } | uses_named_fields(arguments)
 
 
 @bw.transform(

@@ -100,12 +100,12 @@ class View(BaseModel):
 
 
 def _names_of_views(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    suffixes = _suffixes(arguments["field"], arguments["masks"]).items()
+    suffixes = _suffixes(arguments["field"], arguments["followers"]).items()
     return {"renames": {old: [it + end for it in arguments["views"]] for old, end in suffixes}}
 
 
-def _suffixes(field: str, masks: bw.Masks) -> dict[str, str]:
-    return {field: "", **{mask: f"_{mask}" for mask in bw.mask_fills(masks)}}
+def _suffixes(field: str, followers: bw.Followers) -> dict[str, str]:
+    return {field: "", **{name: f"_{name}" for name in followers.fields}}
 
 
 @bw.transform(
@@ -125,14 +125,14 @@ def views(
     rng: bw.Draws,
     views: Annotated[dict[str, View], Field(min_length=1)],
     field: str = "image",
-    masks: bw.Masks = None,
+    followers: bw.Followers = bw.Followers(),
 ) -> bw.Batch:
     """Replace an image by several views of it, each made by its own `transforms`.
 
     Each key of `views` becomes a field. With `count: 2` it holds two views of each sample, drawn
-    separately. A mask is replaced in the same way, by fields such as `global_mask`.
+    separately. What follows the image is replaced in the same way, by fields such as `global_mask`.
     """
-    sources = _suffixes(field, masks)
+    sources = _suffixes(field, followers)
     made = {name: column for name, column in batch.items() if name not in sources}
     rows = np.arange(len(rng.keys))
     for name, view in views.items():
@@ -144,7 +144,8 @@ def views(
                 raise ValueError(f"there is no field {source!r} to make views of. Set `field`")
             if (target := name + suffix) in made:
                 raise ValueError(f"there is a field {target!r} already. Rename the view")
+            column, is_listed = result[source], source in followers.per_object(result)
             made[target] = (
-                bw.Stacks(result[source], count, target) if view.count else result[source]
+                bw.Stacks(column, count, target, None, is_listed) if view.count else column
             )
     return made

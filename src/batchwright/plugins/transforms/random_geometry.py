@@ -1,31 +1,25 @@
-"""Random crops, flips and rotations, with torchvision's distributions.
-
-Each stage gives the fields in `masks` the same geometry as the image, with nearest sampling.
-"""
+"""Random crops, flips and rotations, with torchvision's distributions."""
 
 import math
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import AfterValidator, Field, NonNegativeFloat
+from pydantic import AfterValidator, NonNegativeFloat
 
 import batchwright as bw
-from batchwright.plugins.transforms.geometry import cropper, resizer, rotator
-from batchwright.plugins.transforms.pixels.warping import Sampling
+from batchwright.plugins.transforms.pixels.warping import rotation
 from batchwright.plugins.types import (
-    LARGEST_SIDE,
     Level,
+    Padding,
     Probability,
     Range,
     Size,
     UnsignedRange,
     height_and_width,
+    margins,
 )
 
 _ATTEMPTS = 10
-
-Margin = Annotated[int, Field(ge=0, le=LARGEST_SIDE)]
-Padding = Margin | tuple[Margin, Margin] | tuple[Margin, Margin, Margin, Margin]
 
 
 def _above_zero(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -43,7 +37,7 @@ def random_crop(
     padding: Padding = 0,
     fill: Level = 0,
     field: str = "image",
-    masks: bw.Masks = None,
+    followers: bw.Followers = bw.Followers(),
 ) -> bw.Batch:
     """Pad with `fill`, then cut a box at a random place.
 
@@ -51,9 +45,7 @@ def random_crop(
     """
     images: bw.Images = batch[field]
     height, width = height_and_width(size)
-    left, top, right, bottom = (
-        (padding,) * 4 if isinstance(padding, int) else (*padding, *padding)
-    )[:4]
+    left, top, right, bottom = margins(padding)
     spare_rows = images.heights + (top + bottom - height)
     spare_columns = images.widths + (left + right - width)
     if min(spare_rows.min(), spare_columns.min()) < 0:
@@ -61,7 +53,7 @@ def random_crop(
             f"the image is smaller than {height} x {width}. Scale it up or add `padding`"
         )
     y, x = rng.integers(spare_rows + 1) - top, rng.integers(spare_columns + 1) - left
-    return bw.with_masks(batch, field, masks, cropper(y, x, height, width, fill))
+    return followers.move(batch, field, bw.Crop(y, x, height, width, fill))
 
 
 @bw.transform(whole_batch=True, releases_gil=True, needs="pixels")
@@ -74,12 +66,12 @@ def random_resized_crop(
     ratio: Annotated[Range, AfterValidator(_above_zero)] = (3 / 4, 4 / 3),
     interpolation: bw.Interpolation = "bilinear",
     field: str = "image",
-    masks: bw.Masks = None,
+    followers: bw.Followers = bw.Followers(),
 ) -> bw.Batch:
     """Cut a box of random area (`scale`) and aspect (`ratio`), and resize it to `size`."""
     box = _random_box(batch[field].heights, batch[field].widths, rng, scale, ratio)
-    resize = resizer(*height_and_width(size), interpolation)
-    return bw.with_masks(batch, field, masks, lambda it, pad: resize(it.crop(*box), pad))
+    resize = bw.Resize(*height_and_width(size), interpolation)
+    return followers.move(batch, field, bw.Crop(*box), resize)
 
 
 def _random_box(
@@ -115,16 +107,25 @@ def random_flip(
     p: Probability = 0.5,
     direction: Literal["horizontal", "vertical"] = "horizontal",
     field: str = "image",
-    masks: bw.Masks = None,
+    followers: bw.Followers = bw.Followers(),
 ) -> bw.Batch:
     """Mirror each image with probability `p`."""
     chosen = rng.random() < p
+    turns = [bw.Turn(2 * chosen)] if direction == "vertical" else []
+    return followers.move(batch, field, bw.Mirror(chosen), *turns)
 
-    def change(images: bw.Images, _pad: int | None) -> bw.Images:
-        mirrored = images.mirror(chosen)
-        return mirrored if direction == "horizontal" else mirrored.turn(2 * chosen)
 
-    return bw.with_masks(batch, field, masks, change)
+@bw.transform(whole_batch=True, releases_gil=True, needs="pixels", known_as=("RandomRotate90",))
+def random_quarter_turn(
+    batch: bw.Batch,
+    *,
+    rng: bw.Draws,
+    p: Probability = 1,
+    field: str = "image",
+    followers: bw.Followers = bw.Followers(),
+) -> bw.Batch:
+    """With probability `p`, rotate by 0, 90, 180 or 270 degrees, each as often as the others."""
+    return followers.move(batch, field, bw.Turn(rng.integers(4) * (rng.random() < p)))
 
 
 @bw.transform(whole_batch=True, releases_gil=True, needs="pixels")
@@ -133,11 +134,13 @@ def random_rotation(
     *,
     rng: bw.Draws,
     degrees: NonNegativeFloat | Range,
-    interpolation: Sampling = "nearest",
+    interpolation: bw.Sampling = "nearest",
     fill: Level = 0,
     field: str = "image",
-    masks: bw.Masks = None,
+    followers: bw.Followers = bw.Followers(),
 ) -> bw.Batch:
     """Rotate within the frame, by up to `degrees` either way or by an angle in a range."""
     low, high = (-degrees, degrees) if isinstance(degrees, int | float) else degrees
-    return bw.with_masks(batch, field, masks, rotator(rng.uniform(low, high), interpolation, fill))
+    return followers.move(
+        batch, field, rotation(batch[field], rng.uniform(low, high), interpolation, fill)
+    )

@@ -1,6 +1,7 @@
 """From uint8 pixels to the float tensors that a model takes."""
 
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field, PositiveFloat
@@ -20,29 +21,19 @@ import batchwright as bw
     moves_pixels=False,
 )
 def to_tensor(
-    batch: bw.Batch, *, invert: bool = False, field: str = "image", masks: bw.Masks = None
+    batch: bw.Batch,
+    *,
+    invert: bool = False,
+    field: str = "image",
+    followers: bw.Followers = bw.Followers(),
 ) -> bw.Batch:
     """Give float32, channels first: pixel / 255, or with `invert` 1 - pixel / 255.
 
     A mask keeps its values and becomes int64, height x width, as loss functions take it. One of
-    floats becomes float32.
+    floats becomes float32. A paired image is converted as the image is.
     """
-    converted = {name: _as_targets(bw.mask_in(batch, name), name) for name in bw.mask_fills(masks)}
-    return {**batch, field: batch[field].to_float(invert), **converted}
-
-
-def _as_targets(mask: bw.Images | list[Any], name: str) -> Any:
-    if isinstance(mask, bw.Images) and mask.is_uniform and mask.channels[0] == 1:
-        return mask.array()[..., 0].astype(np.int64)
-    return [as_target(it, name) for it in bw.to_values(mask)]
-
-
-def as_target(mask: Any, name: str) -> Any:
-    """One mask as loss functions take it."""
-    planes = np.atleast_3d(np.asarray(mask))
-    if planes.shape[2] != 1:
-        raise ValueError(f"the mask {name!r} must have one channel. Load it with `mode: index`")
-    return planes[..., 0].astype(np.float32 if planes.dtype.kind == "f" else np.int64)
+    convert = partial(bw.Images.to_float, invert=invert)
+    return {**batch, field: convert(batch[field]), **followers.to_tensors(batch, convert)}
 
 
 @bw.transform(
@@ -53,6 +44,7 @@ def as_target(mask: Any, name: str) -> Any:
     releases_gil=True,
     cheap=True,
     needs="tensor",
+    moves_pixels=False,
     refine=lambda given: {"normalizes": (given["mean"], given["std"])},
 )
 def normalize(

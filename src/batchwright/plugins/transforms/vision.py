@@ -9,6 +9,7 @@ from typing import Any, get_args
 import numpy as np
 
 import batchwright as bw
+from batchwright.plugins.transforms.callables import _fills
 from batchwright.plugins.transforms.padding import padding_masks, widened
 from batchwright.plugins.vision import call_with_masks, find_class
 
@@ -64,7 +65,12 @@ def _traits(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 @bw.transform(name="torchvision", refine=_traits)
 def torchvision_transform(
-    sample: bw.Sample, *, name: str, field: str = "image", masks: bw.Masks = None, **arguments: Any
+    sample: bw.Sample,
+    *,
+    name: str,
+    field: str = "image",
+    followers: bw.Followers = bw.Followers(),
+    **arguments: Any,
 ) -> bw.Sample:
     """A torchvision v2 transform such as `AugMix`. Further keys are passed to it.
 
@@ -73,7 +79,7 @@ def torchvision_transform(
     """
     import torch
 
-    fills = bw.mask_fills(masks) if _traits({"name": name, **arguments})["moves_pixels"] else {}
+    fills = _fills(followers) if _traits({"name": name, **arguments})["moves_pixels"] else {}
     fills.pop(field, None)
     call, image = _Call({"name": name, **arguments}, set(fills.values())), sample[field]
     if isinstance(image, np.ndarray) and image.dtype == np.uint8:

@@ -49,7 +49,9 @@ def _path_in(data: Any, error: Mapping[str, Any]) -> KeyPath:
         if in_list or (isinstance(data, dict) and key in data):
             path.append(key)
             data = data[key]
-    is_absent_key = error["type"] == "missing" and isinstance(data, dict)
+    is_absent_key = isinstance(data, dict) and (
+        error["type"] == "missing" or (error["input"] is None and len(error["loc"]) > len(path))
+    )
     return (*path, error["loc"][-1]) if is_absent_key else tuple(path)
 
 

@@ -17,10 +17,12 @@ def json_schema(catalog: Catalog) -> dict[str, Any]:
         forms = [
             form for entry in catalog.entries(kind) for form in _forms(entry, catalog, definitions)
         ]
-        definitions[kind] = {"anyOf": forms}
+        definitions[kind] = {"anyOf": forms or [{"not": {}}]}
     for part in (schema, definitions["SplitSpec"]):
         for kind in ("dataset", "sampler", "collate"):
             part["properties"][kind] = {"anyOf": [{"$ref": f"#/$defs/{kind}"}, {"type": "null"}]}
+        follower = {"anyOf": [{"$ref": "#/$defs/follower"}, {"type": "null"}]}
+        part["properties"]["followers"] = {"type": "object", "additionalProperties": follower}
         part["properties"]["transforms"] = {"type": "array", "items": {"$ref": "#/$defs/transform"}}
     definitions["CacheSpec"]["properties"]["max_size"] = {"type": ["integer", "string", "null"]}
     schema["properties"]["$schema"] = {"type": "string"}

@@ -13,7 +13,7 @@ from torchvision.transforms import functional as F
 
 import batchwright as bw
 from batchwright import compiled, plugins, testing
-from batchwright.plugins.transforms.pixels.warping import rotate_in_frame
+from batchwright.plugins.transforms.pixels.warping import rotation
 
 DRAWS = 2000
 JITTER = {"brightness": 0.8, "contrast": 0.8, "saturation": 0.8, "hue": 0.5}
@@ -39,7 +39,11 @@ def test_jitter_and_rotation_have_the_released_bits():
         "bilinear": "5cf9d0f6d268556e",
     }.items():
         assert (
-            digest(rotate_in_frame(bw.Images.of(pictures), angles, interpolation, 9).arrays())
+            digest(
+                rotation(images := bw.Images.of(pictures), angles, interpolation, 9)
+                .pixels(images, None)
+                .arrays()
+            )
             == expected
         )
 

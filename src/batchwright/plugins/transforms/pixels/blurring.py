@@ -25,7 +25,7 @@ Sigma = Annotated[float, Field(gt=0, le=_WIDEST)] | Annotated[Range, AfterValida
 OddSide = Annotated[Side, AfterValidator(_odd)]
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="pixels")
+@bw.transform(whole_batch=True, releases_gil=True, needs="pixels", moves_pixels=False)
 def gaussian_blur(
     batch: bw.Batch,
     *,

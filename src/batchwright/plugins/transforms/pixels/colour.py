@@ -11,7 +11,7 @@ from batchwright.plugins.types import Level, Probability, Range, UnsignedRange
 Strength = NonNegativeFloat | UnsignedRange
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="pixels")
+@bw.transform(whole_batch=True, releases_gil=True, needs="pixels", moves_pixels=False)
 def color_jitter(
     batch: bw.Batch,
     *,
@@ -41,7 +41,15 @@ def color_jitter(
     return {**batch, field: jitter(images, orders, amounts, where=chosen)}
 
 
-@bw.transform(pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, needs="pixels")
+@bw.transform(
+    pure=True,
+    version=1,
+    reads=(),
+    whole_batch=True,
+    releases_gil=True,
+    needs="pixels",
+    moves_pixels=False,
+)
 def grayscale(batch: bw.Batch, *, channels: Literal[1, 3] = 1, field: str = "image") -> bw.Batch:
     """Keep only the luma (ITU-R 601), in one channel or in three equal ones."""
     from batchwright.plugins.transforms.pixels.loops.colour import grey
@@ -52,7 +60,7 @@ def grayscale(batch: bw.Batch, *, channels: Literal[1, 3] = 1, field: str = "ima
     return {**batch, field: grey(images, shapes=shapes)}
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="pixels")
+@bw.transform(whole_batch=True, releases_gil=True, needs="pixels", moves_pixels=False)
 def random_grayscale(
     batch: bw.Batch, *, rng: bw.Draws, p: Probability = 0.1, field: str = "image"
 ) -> bw.Batch:
@@ -62,7 +70,7 @@ def random_grayscale(
     return {**batch, field: grey(grey_or_rgb(batch[field]), where=rng.random() < p)}
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="pixels")
+@bw.transform(whole_batch=True, releases_gil=True, needs="pixels", moves_pixels=False)
 def random_solarize(
     batch: bw.Batch,
     *,

@@ -1,7 +1,7 @@
 """Rotations and other affine warps within the frame."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import AfterValidator, Field, NonNegativeFloat
@@ -9,7 +9,6 @@ from pydantic import AfterValidator, Field, NonNegativeFloat
 import batchwright as bw
 from batchwright.plugins.types import Level, Probability, Range
 
-Sampling = Literal["nearest", "bilinear", "bicubic"]
 Fill = Level | tuple[Level, Level, Level]
 Slant = Annotated[float, Field(gt=-90, lt=90)]
 
@@ -41,10 +40,10 @@ def random_affine(
     translate: tuple[Probability, Probability] = (0, 0),
     scale: Annotated[Range, AfterValidator(_scales)] = (1, 1),
     shear: Shear = 0,
-    interpolation: Sampling = "nearest",
+    interpolation: bw.Sampling = "nearest",
     fill: Fill = 0,
     field: str = "image",
-    masks: bw.Masks = None,
+    followers: bw.Followers = bw.Followers(),
 ) -> bw.Batch:
     """Shear, scale and rotate about the centre, then shift, as torchvision's `RandomAffine` does.
 
@@ -52,8 +51,6 @@ def random_affine(
     four numbers has a second range, for the vertical. `translate` is the largest shift, as
     fractions of [width, height].
     """
-    from batchwright.plugins.transforms.pixels.loops.warping import warp_loop
-
     angle = np.radians(rng.uniform(*_range(degrees)))
     sides = batch[field].shapes[:, 1::-1]
     right, down = np.rint(rng.uniform(-1, 1, 2) * translate * sides).T
@@ -65,34 +62,15 @@ def random_affine(
     y = np.stack((-sin, cos, sin * right - cos * down)) + rise * x
     matrices = np.concatenate((x + lean * y, y)).T
     matrices[:, 2::3] += sides / 2
-
-    def move(images: bw.Images, mask_fill: int | None) -> bw.Images:
-        if mask_fill is not None:
-            return warp_loop("nearest")(images, matrices, [mask_fill])
-        return warp_loop(interpolation)(images, matrices, fill_levels(fill, images))
-
-    return bw.with_masks(batch, field, masks, move)
+    return followers.move(batch, field, bw.Warp(matrices, interpolation, fill))
 
 
-def rotate_in_frame(
-    images: bw.Images, angles: Any, interpolation: Sampling, fill: Fill
-) -> bw.Images:
-    """Rotate each image counter-clockwise about its centre, by an angle in degrees."""
-    from batchwright.plugins.transforms.pixels.loops.warping import warp_loop
-
+def rotation(images: bw.Images, angles: Any, interpolation: bw.Sampling, fill: Fill) -> bw.Warp:
+    """Counter-clockwise about each image's centre, by an angle in degrees."""
     # NumPy's own sine and cosine may differ between CPUs.
     cos, sin = np.array([(math.cos(it), math.sin(it)) for it in np.radians(angles).tolist()]).T
     matrices = np.column_stack((cos, -sin, images.widths / 2, sin, cos, images.heights / 2))
-    return warp_loop(interpolation)(images, matrices, fill_levels(fill, images))
-
-
-def fill_levels(fill: Fill, images: bw.Images) -> list[int]:
-    """A level for each channel, or one for them all."""
-    if isinstance(fill, int):
-        return [fill]
-    if (images.channels != len(fill)).any():
-        raise ValueError("`fill` is a colour, but the image is not RGB. Give one level instead")
-    return list(fill)
+    return bw.Warp(matrices, interpolation, fill)
 
 
 def _range(bounds: float | tuple[float, ...]) -> tuple[Any, ...]:

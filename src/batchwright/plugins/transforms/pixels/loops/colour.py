@@ -21,6 +21,7 @@ from batchwright.compiled.vectors import (
     total,
     where,
 )
+from batchwright.compiled.warping import floats
 
 _BRIGHTNESS, _CONTRAST, _SATURATION, _HUE = range(4)
 _SUMMED_AT_ONCE = 3 * LANES << 16  # Bytes whose levels cannot overflow 32 bits in a lane.
@@ -29,10 +30,6 @@ _SUMMED_AT_ONCE = 3 * LANES << 16  # Bytes whose levels cannot overflow 32 bits 
 def copy(source: Any, target: Any) -> None:
     for at in range(0, source.size, WIDE):
         store(target, at, load_wide(source, at))
-
-
-def floats(levels: Any) -> Any:
-    return convert(levels, np.float32)
 
 
 def levels(values: Any) -> Any:

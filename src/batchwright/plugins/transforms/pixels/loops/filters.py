@@ -7,7 +7,8 @@ import numpy as np
 
 from batchwright import compiled
 from batchwright.compiled.vectors import WIDE, convert, load_wide, multiply_add, store
-from batchwright.plugins.transforms.pixels.loops.colour import blend, copy, floats
+from batchwright.compiled.warping import floats
+from batchwright.plugins.transforms.pixels.loops.colour import blend, copy
 
 _CACHE_LINE = 64
 _SIGMAS = 3.5  # The weights further out add up to an eighth of a level.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from batchwright import compiled
+from batchwright.compiled.warping import warper
 from batchwright.plugins.transforms.pixels.loops.colour import (
     autocontrast,
     blend_with_level,
@@ -20,7 +21,6 @@ from batchwright.plugins.transforms.pixels.loops.colour import (
 )
 from batchwright.plugins.transforms.pixels.loops.filters import sharpen
 from batchwright.plugins.transforms.pixels.loops.shifting import shifter
-from batchwright.plugins.transforms.pixels.loops.warping import warper
 from batchwright.plugins.transforms.pixels.policies.operations import Operation
 
 

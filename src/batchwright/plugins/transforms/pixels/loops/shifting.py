@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from batchwright.compiled.vectors import WIDE, convert, load_wide, multiply_add, store
-from batchwright.plugins.transforms.pixels.loops.colour import floats, levels
-from batchwright.plugins.transforms.pixels.loops.warping import cubic_weights, weighted
+from batchwright.compiled.warping import cubic_weights, floats, weighted
+from batchwright.plugins.transforms.pixels.loops.colour import levels
 
 _MARGIN = 2
 

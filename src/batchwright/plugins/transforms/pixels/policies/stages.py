@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt
 import batchwright as bw
 from batchwright.plugins.transforms.pixels.colour import grey_or_rgb
 from batchwright.plugins.transforms.pixels.policies.learned import learned
+from batchwright.plugins.transforms.pixels.policies.moves import MovingOperation
 from batchwright.plugins.transforms.pixels.policies.operations import (
     STANDARD,
     TIMM,
@@ -17,7 +18,7 @@ from batchwright.plugins.transforms.pixels.policies.operations import (
     Space,
 )
 from batchwright.plugins.transforms.pixels.policies.timm_config import MOST_OPERATIONS, parse
-from batchwright.plugins.transforms.pixels.warping import Fill, Sampling, fill_levels
+from batchwright.plugins.transforms.pixels.warping import Fill
 
 
 def _parses(config: str) -> str:
@@ -37,10 +38,10 @@ def rand_augment(
     magnitude: NonNegativeInt = 9,
     num_magnitude_bins: Bins = 31,
     config: Annotated[str, AfterValidator(_parses)] | None = None,
-    interpolation: Sampling | None = None,
+    interpolation: bw.Sampling | None = None,
     fill: Fill | None = None,
     field: str = "image",
-    masks: bw.Masks = None,
+    followers: bw.Followers = bw.Followers(),
 ) -> bw.Batch:
     """Apply `num_ops` random operations at one magnitude, as torchvision's `RandAugment` does.
 
@@ -52,7 +53,7 @@ def rand_augment(
         if magnitude >= num_magnitude_bins:
             raise ValueError(f"`magnitude` must be below num_magnitude_bins, {num_magnitude_bins}")
         drawn = STANDARD, _any_of(STANDARD, rng, num_ops), magnitude / (num_magnitude_bins - 1)
-        return _apply(batch, rng, *drawn, interpolation or "nearest", fill or 0, field, masks)
+        return _apply(batch, rng, *drawn, interpolation or "nearest", fill or 0, field, followers)
     if (num_ops, magnitude, num_magnitude_bins) != (2, 9, 31):
         raise ValueError(
             "`config` replaces num_ops, magnitude and num_magnitude_bins. Write them in it, as in "
@@ -60,7 +61,7 @@ def rand_augment(
         )
     fill = 128 if fill is None else fill
     return _apply(
-        batch, rng, *_as_timm(config, rng), interpolation or "bicubic", fill, field, masks
+        batch, rng, *_as_timm(config, rng), interpolation or "bicubic", fill, field, followers
     )
 
 
@@ -70,15 +71,15 @@ def trivial_augment(
     *,
     rng: bw.Draws,
     num_magnitude_bins: Bins = 31,
-    interpolation: Sampling = "nearest",
+    interpolation: bw.Sampling = "nearest",
     fill: Fill = 0,
     field: str = "image",
-    masks: bw.Masks = None,
+    followers: bw.Followers = bw.Followers(),
 ) -> bw.Batch:
     """Apply one random operation at a random magnitude, as `TrivialAugmentWide` does."""
     strengths = rng.integers(num_magnitude_bins)[:, None] / (num_magnitude_bins - 1)
     operations = _any_of(WIDE, rng, 1)
-    return _apply(batch, rng, WIDE, operations, strengths, interpolation, fill, field, masks)
+    return _apply(batch, rng, WIDE, operations, strengths, interpolation, fill, field, followers)
 
 
 @bw.transform(whole_batch=True, releases_gil=True, needs="pixels")
@@ -87,17 +88,17 @@ def auto_augment(
     *,
     rng: bw.Draws,
     policy: Literal["imagenet", "cifar10", "svhn"] = "imagenet",
-    interpolation: Sampling = "nearest",
+    interpolation: bw.Sampling = "nearest",
     fill: Fill = 0,
     field: str = "image",
-    masks: bw.Masks = None,
+    followers: bw.Followers = bw.Followers(),
 ) -> bw.Batch:
     """Apply a random pair of operations from a learned policy, as `AutoAugment` does."""
     lines = rng.integers(len(learned(policy)[0]))
     pairs, chances, magnitudes = (column[lines] for column in learned(policy))
     operations = np.where(rng.random(2) < chances, pairs, Operation.IDENTITY)
     return _apply(
-        batch, rng, STANDARD, operations, magnitudes / 9, interpolation, fill, field, masks
+        batch, rng, STANDARD, operations, magnitudes / 9, interpolation, fill, field, followers
     )
 
 
@@ -124,23 +125,25 @@ def _apply(
     space: Space,
     operations: Any,
     strengths: Any,
-    interpolation: Sampling,
+    interpolation: bw.Sampling,
     fill: Fill,
     field: str,
-    masks: bw.Masks,
+    followers: bw.Followers,
 ) -> bw.Batch:
     from batchwright.plugins.transforms.pixels.loops.policies import operations_loop
 
     flips = rng.random(operations.shape[1]) < 0.5
     amounts = space.amounts(operations, strengths, flips, batch[field].shapes)
-
-    def move(images: bw.Images, mask_fill: int | None) -> bw.Images:
-        if mask_fill is None:
-            loop, levels = operations_loop(interpolation), fill_levels(fill, grey_or_rgb(images))
-            return loop(images, operations, amounts, levels, where=operations.any(axis=1))
-        moves = np.where(operations <= Operation.ROTATE, operations, Operation.IDENTITY)
-        return operations_loop("nearest")(
-            images, moves, amounts, [mask_fill], where=moves.any(axis=1)
-        )
-
-    return bw.with_masks(batch, field, masks, move)
+    loop, levels = operations_loop(interpolation), bw.fill_levels(fill, grey_or_rgb(batch[field]))
+    if not followers:
+        images = loop(batch[field], operations, amounts, levels, where=operations.any(axis=1))
+        return {**batch, field: images}
+    # A layer at a time, since what one moves out of the picture stays out.
+    for layer, amount in zip(operations.T, amounts.T, strict=True):
+        moves = np.where(layer <= Operation.ROTATE, layer, Operation.IDENTITY)
+        if field not in followers:
+            colours = (layer - moves)[:, None]
+            images = loop(batch[field], colours, amount[:, None], levels, where=layer > moves)
+            batch = {**batch, field: images}
+        batch = followers.move(batch, field, MovingOperation(moves, amount, interpolation, fill))
+    return batch

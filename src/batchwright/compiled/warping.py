@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from batchwright import compiled
+from batchwright.compiled.loops import Loop, loop
 from batchwright.compiled.vectors import (
     LANES,
     any_of,
@@ -27,10 +27,13 @@ from batchwright.compiled.vectors import (
     store_rgb,
     where,
 )
-from batchwright.plugins.transforms.pixels.loops.colour import floats
 
 _MARGIN = 2  # Copies of the edge pixels, so that no filter has to look for the edge.
 _PACKED = 3  # Channels in one int32 word, which is one read.
+
+
+def floats(levels: Any) -> Any:
+    return convert(levels, np.float32)
 
 
 def _words(levels: Any) -> Any:
@@ -167,5 +170,5 @@ def warper(interpolation: str) -> Callable[..., None]:
 
 
 @cache
-def warp_loop(interpolation: str) -> compiled.Loop:
-    return compiled.loop(warper(interpolation))
+def warp_loop(interpolation: str) -> Loop:
+    return loop(warper(interpolation))
