@@ -24,6 +24,7 @@ CASES = {
         for way in [*SAMPLING, "lanczos"]
     ],
     "center_crop": [{"size": size, "fill": 7, "masks": ["mask"]} for size in (10, 33, 50)],
+    "pad": [{"padding": [1, 2], "size": 44, "centre": True, "fill": 7, "masks": ["mask"]}],
     "rotate": [{"degrees": it, "interpolation": way} for it in (90, 33) for way in SAMPLING],
     "grayscale": [{"channels": 1}, {"channels": 3}],
     "to_tensor": [{"invert": True}, {"masks": ["mask"]}],
@@ -43,6 +44,7 @@ RECORDED = {
     "map_label": (1, "97066751cfed"),
     "normalize": (1, "2ccd7fbdc679"),
     "one_hot": (1, "5718e2f08d52"),
+    "pad": (1, "a111897977c6"),
     "rename": (1, "d4c391480267"),
     "rotate": (1, "7500367de154"),
     "scale": (1, "edb593d23594"),
