@@ -26,6 +26,7 @@ def run_line(line, desk):
         python(*module, *arguments, cwd=desk, env={"GLOO_SOCKET_IFNAME": "lo"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```" in page.read_text()], ids=lambda page: page.name
 )
@@ -73,9 +74,6 @@ def test_the_reference_is_up_to_date():
 
 
 def test_the_api_page_names_all_that_is_public():
-    named = set(
-        re.findall(
-            r"\w+", " ".join(re.findall(r"`([^`\n]+)`", (REPOSITORY / "docs/api.md").read_text()))
-        )
-    )
+    text = "".join(page.read_text() for page in REPOSITORY.glob("docs/api*.md"))
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", text))))
     assert not {*bw.__all__, *bw.storage.__all__, *registry.__all__} - named
