@@ -18,7 +18,9 @@ ProblemKind = Literal[
     "broken-file",
     "identical-images",
 ]
-AdviceKind = Literal["slow-stage", "imbalance", "unfixed-episodes", "untrained-class", "copies"]
+AdviceKind = Literal[
+    "slow-stage", "imbalance", "unfixed-episodes", "untrained-class", "copies", "dataset-note"
+]
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,10 @@ def examine(
         problems += folders.problems(split)
         problems += repeated_rows(split, pipeline.index)
         problems += [
+            Problem("dataset-note", split, note, "Correct the files if that is not meant.")
+            for note in (pipeline.index.table.notes if pipeline.index.table else ())
+        ]
+        problems += [
             Problem("slow-stage", split, f"{it.place}: {it.traits.advice}", "Use it instead.")
             for stage in recipe.transforms
             for it in stage.walk()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from batchwright.data.datasets.classes import (
     renumber,
 )
 from batchwright.data.images import Images
+from batchwright.data.lists import LabelLists
 from batchwright.data.numbers import exact_array
 from batchwright.data.stacks import ArrayRows
 from batchwright.data.texts import Texts
@@ -37,6 +39,9 @@ class Table:
     In a table that joins several datasets, `part_field` is the field that tells them apart.
     `followers` gives the kind of each field that follows the image, such as `Boxes()`. One on a
     column of files applies to the field that they are loaded into.
+
+    `notes` say what was mended or left out in reading, for `check` to show. `class_ids` has the
+    number that the files give each class, by its name.
     """
 
     def __init__(
@@ -48,9 +53,12 @@ class Table:
         find_column: Callable[[str], Any] | None = None,
         part_field: str | None = None,
         followers: Mapping[str, Any] | None = None,
+        notes: Sequence[str] = (),
+        class_ids: Mapping[str, int] | None = None,
     ) -> None:
         self.find_column, self.part_field = find_column, part_field
         self.followers = dict(followers or {})
+        self.notes, self.class_ids = list(notes), dict(class_ids or {})
         self.columns = {field: _pack(column) for field, column in columns.items()}
         self.classes = None if classes is None else list(classes)
         self.class_order = class_order
@@ -97,12 +105,20 @@ class Table:
             find_column=find,
             part_field=self.part_field,
             followers=self.followers,
+            notes=self.notes,
+            class_ids=self.class_ids,
         )
 
     def relabelled(self, classes: Sequence[str]) -> "Table":
         """The same samples, labelled by a longer or reordered list of classes."""
         if self.classes is None or self.classes == list(classes):
             return self
+        if lists := {
+            field: replace(it, entries=renumber(it.entries, self.classes, classes))
+            for field, it in self.columns.items()
+            if isinstance(it, LabelLists)
+        }:
+            return self._with(self.columns | lists, classes, self.find_column)
         old = self.columns["label"]
         if old.ndim == 1:
             new = renumber(old.astype(np.int64, copy=False), self.classes, classes)
