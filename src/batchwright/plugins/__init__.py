@@ -5,6 +5,7 @@ from batchwright.plugins.collates import *
 from batchwright.plugins.datasets import *
 from batchwright.plugins.datasets.shards import *
 from batchwright.plugins.datasets.tables import *
+from batchwright.plugins.detection import *
 from batchwright.plugins.recognisers import *
 from batchwright.plugins.samplers import *
 from batchwright.plugins.transforms import *
