@@ -16,6 +16,8 @@ from batchwright.plugins.types import Mode
 
 MOST_PIXELS = 150_000_000
 
+Colour = tuple[int, int, int]
+
 _TO_UPRIGHT: dict[int | None, Image.Transpose] = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -38,8 +40,9 @@ FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000
 class Decoder:
     mode: Mode
     exif: bool
-    background: tuple[int, int, int]
+    background: Colour
     reduce_to: int | None
+    palette: tuple[Colour, ...] = ()
 
     def __call__(self, data: bytes) -> NDArray[np.uint8]:
         pixels = None
@@ -95,7 +98,7 @@ class Decoder:
         if self.exif and turn in _TO_UPRIGHT:
             image = image.transpose(_TO_UPRIGHT[turn])
         if self.mode == "index":
-            return _indices(image, file)
+            return _by_palette(image, self.palette) if self.palette else _indices(image, file)
         if image.mode == "L" and file.depth:
             _rescale_clear_level(image, file.depth)
         if image.mode.startswith(("I", "F")):
@@ -131,12 +134,26 @@ def _indices(image: Image.Image, file: headers.Bare) -> NDArray[np.uint8]:
     if white := headers.pgm_white(file.data):  # Pillow has stretched them to 8 or 16 bits.
         stored = np.rint(stored * (white / (255 if image.mode == "L" else 65535)))
     if stored.ndim != 2 or stored.min() < 0 or stored.max() > 255:
+        remedy = "List its colours as `palette`" if stored.ndim != 2 else "Use `mode: raw`"
         raise ValueError(
-            f"`mode: index` needs one channel of 0 to 255, but the file is {image.mode}"
+            f"`mode: index` needs one channel of 0 to 255, but the file is {image.mode}. {remedy}"
         )
     if image.mode == "L" and file.depth in (2, 4):  # And these to 8 bits.
         stored = stored >> (8 - file.depth)
     return (stored != 0 if image.mode == "1" else stored).astype(np.uint8)[..., None]
+
+
+def _by_palette(image: Image.Image, palette: tuple[Colour, ...]) -> NDArray[np.uint8]:
+    """Each pixel's place in the list. Its transparency does not count."""
+    codes = _pixels(image, "RGBA").view("<u4") & 0xFFFFFF
+    listed = np.array([red | green << 8 | blue << 16 for red, green, blue in palette], np.uint32)
+    order = listed.argsort().astype(np.uint8)
+    places = order.take(np.searchsorted(listed[order], codes), mode="clip")
+    if len(unlisted := np.argwhere(listed[places] != codes)):
+        y, x, _ = unlisted[0]
+        colour = list(int(codes[y, x, 0]).to_bytes(3, "little"))
+        raise ValueError(f"the colour {colour}, at x {x} and y {y}, is not in `palette`")
+    return places
 
 
 def _rescale_clear_level(image: Image.Image, depth: int) -> None:

@@ -3,15 +3,28 @@
 import io
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo
 
 import batchwright as bw
 from batchwright.memory import note_decoded
 from batchwright.plugins.datasets.class_lists import class_folder, images_by_folder
 from batchwright.plugins.types import Level, Mode, uses_named_fields
+
+Colour = tuple[Level, Level, Level]
+
+
+def _usable(palette: list[Colour], info: ValidationInfo) -> list[Colour]:
+    if info.data.get("mode", "index") != "index":
+        raise ValueError("needs `mode: index`")
+    if len(set(palette)) < len(palette):
+        raise ValueError("should list each colour once. Merge classes with map_label")
+    return palette
+
+
+Palette = Annotated[list[Colour], Field(min_length=1, max_length=256), AfterValidator(_usable)]
 
 
 def _traits(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -34,8 +47,9 @@ def load_images(
     batch: bw.Batch,
     *,
     mode: Mode = "RGB",
+    palette: Palette | None = None,
     exif: bool = True,
-    background: Level | tuple[Level, Level, Level] = 255,
+    background: Level | Colour = 255,
     reduce_to: PositiveInt | None = None,
     root: bw.Location | None = None,
     source: str = "path",
@@ -44,14 +58,14 @@ def load_images(
     """Decode the bytes in `field`, or else the file named by `source`, into uint8 pixels.
 
     They are height x width x channels. `exif` turns photographs upright. Transparent parts show
-    `background`. `mode: index` keeps a mask's stored values. `reduce_to` decodes a JPEG at 1/2,
-    1/4 or 1/8 size as long as its shorter side stays at least that long: faster and smaller, but
-    not the same pixels. Relative paths start at `root`.
+    `background`. `mode: index` keeps a mask's stored values, or gives each colour's place in
+    `palette`. `reduce_to` decodes a JPEG at 1/2, 1/4 or 1/8 size as long as its shorter side stays
+    at least that long: faster and smaller, but not the same pixels. Relative paths start at `root`.
     """
     from batchwright.plugins.transforms.decoding import Decoder
 
     colour = (background,) * 3 if isinstance(background, int) else background
-    decode = Decoder(mode, exif, (colour[0], colour[1], colour[2]), reduce_to)
+    decode = Decoder(mode, exif, (colour[0], colour[1], colour[2]), reduce_to, tuple(palette or ()))
     if source not in batch and "class" in batch and root:  # Called alone, on names of classes.
         examples = [_load_class(name, str(root), decode, source, field) for name in batch["class"]]
         return {**batch, bw.EXAMPLES: examples}
