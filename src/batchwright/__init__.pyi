@@ -72,6 +72,7 @@ from .followers.moves import fill_levels as fill_levels
 from .followers.pictures import Mask as Mask
 from .followers.pictures import Paired as Paired
 from .followers.pictures import as_target as as_target
+from .followers.sizes import ImageSize as ImageSize
 from .memory import require_memory as require_memory
 from .pipelines.pipeline import Pipeline as Pipeline
 from .plugins.datasets.class_names import split_rotation as split_rotation

@@ -33,6 +33,8 @@ class Follower(BaseModel):
     """What errors call it."""
     version: ClassVar[int | None] = None
     """As for a pure stage: only with one do its results outlive the process in a cache."""
+    is_moved: ClassVar[bool] = True
+    """Without it the field is only prepared, and stages never hear of it."""
 
     per_object: bool = False
     """Each sample has one for each of its objects, so a batch holds a list."""

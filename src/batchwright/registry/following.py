@@ -46,6 +46,7 @@ def give_followers(
         if is_first or (preparation is None and stage is collate):
             preparation = at, Stage(prepare_fields, field=image, followers=Followers(state.active))
             preparation[1].place = place
+            state.active = {name: it for name, it in state.active.items() if it.is_moved}
         completed.append(state.complete(stage))
     assert preparation is not None
     kinds = preparation[1].keywords["followers"].values()
