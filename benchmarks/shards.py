@@ -25,7 +25,7 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 
 from batchwright import registry, storage
-from batchwright.plugins.datasets.shards.samples import Choice
+from batchwright.plugins.datasets.shards.samples import Selectors
 from batchwright.storage import remote
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
@@ -259,7 +259,7 @@ def many_shards(folder, count):
 
 def keep_indexes(count):
     """As a first build would, without reading the same shard `count` times."""
-    shards, choice = storage.expand(str(many_shards(count)), (".tar",)), Choice(None, True, None)
+    shards, choice = storage.expand(str(many_shards(count)), (".tar",)), Selectors(None, True, None)
     index = choice.index(shards[0], storage.version(shards[0]))
     for _ in storage.kept_indexes(shards, choice.kind, lambda *_: index):
         pass

@@ -11,6 +11,7 @@ from support import REPOSITORY, python
 from batchwright import registry
 
 
+@pytest.mark.slow
 def test_lenet_learns(desk):
     printed = python(REPOSITORY / "examples/lenet.py", "flowers", "--epochs", 30, cwd=desk).stdout
     losses = [float(loss) for loss in re.findall(r"train loss ([\d.]+)", printed)]
@@ -18,6 +19,7 @@ def test_lenet_learns(desk):
     assert np.asarray(Image.open(desk / "loss.png")).std() > 0
 
 
+@pytest.mark.slow
 def test_protonets_learns(data, tmp_path):
     examples = shutil.copytree(
         REPOSITORY / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("data")
@@ -43,3 +45,9 @@ def test_recipes(desk, recipe, split, shapes):
     spec.dataset.root = desk / "flowers"
     batch = registry.build(spec, split=split).batch(0)
     assert {field: batch[field].shape for field in shapes} == shapes
+
+
+@pytest.mark.slow
+def test_the_benchmarks_import():
+    modules = ", ".join(file.stem for file in (REPOSITORY / "benchmarks").glob("*.py"))
+    assert python("-c", f"import {modules}", paths=[REPOSITORY / "benchmarks"]).stdout == ""

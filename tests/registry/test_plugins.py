@@ -57,6 +57,7 @@ def install(tmp_path, monkeypatch):
     return install
 
 
+@pytest.mark.slow
 def test_the_example_package_installs_and_runs_from_yaml(tmp_path):
     example = REPOSITORY / "examples/plugin"
     pip_install(example, tmp_path)
@@ -251,6 +252,7 @@ def built_in_trials(photos, glyphs, folder):
 
 
 @pytest.mark.parametrize("component", plugins.batchwright_components(), ids=repr)
+@pytest.mark.slow
 def test_every_built_in_passes_the_kit(component, photos, glyphs, tmp_path, request):
     trials = built_in_trials(photos, glyphs, tmp_path)
     if component is plugins.omniglot:

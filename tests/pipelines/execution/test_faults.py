@@ -148,6 +148,7 @@ def test_a_file_that_vanishes(tmp_path, loader):
 
 @pytest.mark.parametrize("how", ["close", "forget"])
 @pytest.mark.parametrize("loader", MODES)
+@pytest.mark.slow
 def test_leaving_in_the_middle_of_a_pass(children, photos, loader, how):
     pipeline = registry.build(folder_spec(photos, batch_size=1, loader=loader))
     pipeline.datapipe()
@@ -239,6 +240,7 @@ def reap_all(*_):
 
 
 @pytest.mark.parametrize("handler", [signal.SIG_IGN, reap_all])
+@pytest.mark.slow
 def test_a_trainer_that_takes_no_status_of_its_children(handler):
     earlier = signal.signal(signal.SIGCHLD, handler)
     try:

@@ -3,6 +3,7 @@ from support import python
 
 
 @pytest.mark.parametrize("loader", [{"workers": 2}, {"multiprocessing_context": "fork"}])
+@pytest.mark.slow
 def test_a_script_may_end_in_the_middle_of_a_pass(loader):
     script = f"""
 import torch, batchwright as bw

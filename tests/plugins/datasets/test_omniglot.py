@@ -28,6 +28,7 @@ sampler: {type: episodic, n_way: 60, n_episodes: 100}
 """
 
 
+@pytest.mark.slow
 def test_the_five_stage_spec(data, omniglot_tree):
     shutil.copyfile(data / "omniglot/splits/vinyals/train.txt", omniglot_tree.parent / "train.txt")
     (spec := omniglot_tree.parent / "spec.yaml").write_text(FIRST_SPEC)

@@ -72,6 +72,7 @@ def test_cifar_fs(folder, monkeypatch):
 
 
 @pytest.mark.parametrize(("split", "other"), [("train", "flowers"), ("test", "mnist")])
+@pytest.mark.slow
 def test_a_mix_of_sources(folder, data, split, other):
     (folder / "omniglot").symlink_to(data / "omniglot")
     (folder / "flowers").symlink_to(data / "flowers/images")

@@ -43,6 +43,7 @@ def coordinates(height, width):
     return np.dstack([*np.indices((height, width)) + 1, np.zeros((height, width))]).astype(np.uint8)
 
 
+@pytest.mark.slow
 def test_flowers_match_image_folder(data):
     root = data / "flowers/images"
     stages = [
@@ -190,6 +191,7 @@ def test_random_resized_crop_distribution(shape):
     ],
     ids=["crop", "rotation", "jitter"],
 )
+@pytest.mark.slow
 def test_other_distributions(stage, arguments, theirs, image):
     torch.manual_seed(0)
     if stage is plugins.color_jitter:  # In floats, since Pillow rounds down at every change.

@@ -29,6 +29,7 @@ def test_a_bucket_gives_the_batches_of_the_folder(client, photos, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_eight_ranks_fetch_the_data_about_once(client, tmp_path, monkeypatch):
     images = [png(seed) for seed in range(1280)]
     write(

@@ -96,6 +96,7 @@ def test_moves_are_within_a_level_of_pillows(operation, interpolation):
                 assert gaps.max() <= 1  # Pillow rounds down.
 
 
+@pytest.mark.slow
 def test_no_operation_leaves_its_arrays_or_a_gap():
     for operation, amounts in (COLOUR_AMOUNTS | MOVE_AMOUNTS).items():
         for amount in amounts:
