@@ -113,6 +113,22 @@ def test_checking_finds_a_wrong_index_in_a_helper_and_a_gap():
             corner(IMAGES, 0)
 
 
+def test_a_function_that_a_loop_calls_can_print_and_raise(capsys):
+    def report(level):
+        print("level", level)
+        if level:
+            raise ValueError("too bright")
+
+    @compiled.loop
+    def inspect(source, target):
+        report(source[0, 0, 0])
+
+    inspect(bw.Images.of(np.zeros((1, 1, 1, 1), np.uint8)))
+    assert capsys.readouterr().out == "level 0\n"
+    with pytest.raises(ValueError, match="too bright"):
+        inspect(bw.Images.of(np.ones((1, 1, 1, 1), np.uint8)))
+
+
 def test_the_source_cannot_be_written_and_that_shows_though_no_image_is_chosen():
     @compiled.loop
     def vandal(source, target):

@@ -1,6 +1,8 @@
 """Kernels and loops keep their machine code on disk, and never load code that is not theirs."""
 
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -89,6 +91,45 @@ def test_code_that_needs_more_of_numba_is_loaded_too(folder):
     (folder / "elsewhere.py").write_text(ELSEWHERE.format("hash(str(number)) == hash('1')"))
     assert run(folder / "kernel.py")[:2] == ["True", "compiled"]
     assert run(folder / "kernel.py")[:2] == ["True", "loaded"]
+
+
+RANK = """
+import sys
+from numba.core import event
+from batchwright.kernels import kernel
+
+@kernel
+def double(number):
+    return 2 * number
+
+class Slow(event.Listener):
+    def on_start(self, _):
+        print("compiling", flush=True)
+        sys.stdin.read()
+    def on_end(self, _):
+        pass
+
+event.register("numba:compile", Slow())
+print(double(4))
+"""
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_one_rank_compiles_while_the_others_wait_unless_it_is_killed(folder, is_killed):
+    def start(stdin):
+        pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen([sys.executable, folder / "rank.py"], text=True, **pipes)
+
+    (folder / "rank.py").write_text(RANK)
+    with start(subprocess.PIPE) as first:
+        assert first.stdout.readline() == "compiling\n"
+        with start(subprocess.DEVNULL) as second:
+            assert "compiling for this CPU" in second.stderr.readline()
+            with pytest.raises(subprocess.TimeoutExpired):
+                second.wait(1)
+            first.kill() if is_killed else first.stdin.close()
+            assert second.communicate(timeout=30)[0].split() == ["compiling"] * is_killed + ["8"]
+    assert start(subprocess.DEVNULL).communicate() == ("8\n", "")
 
 
 def test_two_kinds_of_cpu_that_compile_at_once_each_get_their_own_code(folder):

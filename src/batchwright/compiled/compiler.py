@@ -9,6 +9,7 @@ from numba.extending import intrinsic, overload
 
 from batchwright.kernels import kernel
 from batchwright.kernels.digest import digest_of, globals_read_by, is_plain_function
+from batchwright.kernels.linking import for_callers_only
 
 _dispatchers: dict[bytes, Any] = {}  # By digest: a function that many loops call compiles once.
 _one_image: Any = None  # Each copy of `_map` has its own.
@@ -48,14 +49,8 @@ def _compiled(function: Any, is_checked: bool, callers: tuple[Any, ...] = ()) ->
     used = {name: converted(value) for name, value in globals_read_by(function).items()}
     cells = tuple(CellType(converted(cell.cell_contents)) for cell in function.__closure__ or ())
     scope = function.__globals__ | used
-    compiled = numba.njit(
-        FunctionType(function.__code__, scope, None, function.__defaults__, cells),
-        boundscheck=is_checked,
-        error_model="numpy",
-        forceinline=True,
-        no_cpython_wrapper=True,
-        no_cfunc_wrapper=True,
-    )
+    copy = FunctionType(function.__code__, scope, None, function.__defaults__, cells)
+    compiled = for_callers_only(copy, boundscheck=is_checked, forceinline=True)
     return _dispatchers.setdefault(digest_of(compiled), compiled)
 
 

@@ -3,11 +3,14 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.compiler_lock import global_compiler_lock as _compiling
+from numba.types import unliteral
 
+from batchwright.kernels.linking import for_callers_only
 from batchwright.kernels.machine_code import MachineCode
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,8 +31,18 @@ def quick_kernel(function: Function) -> Function:
     return _compile(function, nogil=False)
 
 
+def helper(function: Function) -> Function:
+    """Compile a function that only kernels and other helpers call."""
+    compiled = for_callers_only(function)
+    # Numba would compile it again for each constant that it is given.
+    typed = compiled.get_call_template
+    compiled.get_call_template = lambda args, kws: typed([*map(unliteral, args)], kws)
+    return cast(Function, compiled)
+
+
 def _compile(function: Function, nogil: bool) -> Function:
-    compiled = numba.njit(function, nogil=nogil, error_model="numpy")
+    compiled = numba.njit(function, nogil=nogil, error_model="numpy", no_cfunc_wrapper=True)
     with suppress(RuntimeError):  # Numba found no folder that it may write to.
         compiled._cache = MachineCode(compiled)
+        compiled.compile = partial(compiled._cache.load_or_compile, compiled.compile)
     return cast(Function, compiled)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from batchwright import image_table as g
-from batchwright.kernels import kernel
+from batchwright.kernels import helper, kernel
 from batchwright.kernels.hashing import derive
 from batchwright.kernels.simd import (
     TILE,
@@ -21,7 +21,7 @@ _FEWEST_PIXELS_AHEAD = 1024  # For smaller images it only competes with fetching
 _DRAWS_IN_A_HASH = 4  # Of 16 bits each.
 
 
-@kernel
+@helper
 def to_floats(
     target: int, source: int, count: int, invert: bool, mean: Any, std: Any, upcoming: int
 ) -> None:
@@ -35,7 +35,7 @@ def to_floats(
         convert_one((target + 4 * at, source + at, invert, mean, std))
 
 
-@kernel
+@helper
 def _noise(target: int, count: int, seed: int, line: int, quantiles: Any) -> None:
     """Write a line of a box's noise. Looking it up leaves nothing for a CPU to round."""
     out, hashes = floats_at((target,)), -(-count // _DRAWS_IN_A_HASH)
@@ -54,7 +54,7 @@ def fill_with_noise(lines: Any, seed: int, quantiles: Any) -> None:
         _noise(address_of(lines[line]), lines.shape[1], seed, line, quantiles)
 
 
-@kernel
+@helper
 def erase_rows(
     target: int, start: int, stop: int, width: int, channel: int, boxes: Any, quantiles: Any
 ) -> None:

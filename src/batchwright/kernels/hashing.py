@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from batchwright.kernels import quick_kernel
+from batchwright.kernels import helper, quick_kernel
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-@quick_kernel
+@helper
 def derive(key: Any, counter: Any) -> Any:
     """Output number `counter` of the SplitMix64 generator whose state is `key`."""
     bits = np.uint64(key) + (np.uint64(counter) + np.uint64(1)) * _GOLDEN
@@ -18,7 +18,7 @@ def derive(key: Any, counter: Any) -> Any:
     return bits ^ (bits >> np.uint64(31))
 
 
-@quick_kernel
+@helper
 def _unit(key: Any, counter: int) -> Any:
     return np.int64(derive(key, counter) >> np.uint64(11)) * 2.0**-53
 

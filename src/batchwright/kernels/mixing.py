@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from batchwright import image_table as g
-from batchwright.kernels import kernel
+from batchwright.kernels import helper, kernel
 from batchwright.kernels.floats import erase_rows, to_floats
 from batchwright.kernels.render import draw_planes
 from batchwright.kernels.simd import address_of, copy_bytes, floats_at, keep_until_here
@@ -13,7 +13,7 @@ from batchwright.kernels.simd import address_of, copy_bytes, floats_at, keep_unt
 _BAND = 2048  # Floats. So many of two images are still in the first cache when they are blended.
 
 
-@kernel
+@helper
 def _blend(target: int, source: int, count: int, share: float) -> None:
     if share == 0:
         copy_bytes((target, source, 4 * count))

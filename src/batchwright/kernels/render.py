@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from batchwright import image_table as g
-from batchwright.kernels import kernel
+from batchwright.kernels import helper, kernel
 from batchwright.kernels.floats import erase_rows, to_floats
 from batchwright.kernels.resample import (
     aligned,
@@ -27,7 +27,7 @@ _SMALL_IMAGE_BYTES = 1 << 15
 _AHEAD = 8  # Images. Small ones lie too far apart for the CPU to guess where the next is.
 
 
-@kernel
+@helper
 def _copy_rows(
     target: int,
     target_stride: int,
@@ -47,7 +47,7 @@ def _copy_rows(
                 out[x * channels + channel] = line[x * pixel_stride + channel]
 
 
-@kernel
+@helper
 def _canvas(height: int, row_bytes: int) -> Any:
     """A block, and the address and stride of at least LANES rows of LANES bytes in it."""
     stride = (-(-row_bytes // LANES) | 1) * LANES  # Odd, so that rows do not share cache sets.
@@ -55,7 +55,7 @@ def _canvas(height: int, row_bytes: int) -> Any:
     return block, aligned(block), stride
 
 
-@kernel
+@helper
 def _scale(
     target: int, stride: int, source: int, image: Any, interpolation: int, window: Any
 ) -> None:
@@ -95,7 +95,7 @@ def _scale(
     keep_until_here(scaled)
 
 
-@kernel
+@helper
 def _draw(
     target: int, stride: int, address: int, image: Any, interpolation: int, fill: int
 ) -> None:
@@ -119,7 +119,7 @@ def _draw(
         _scale(target, stride, address, image, interpolation, (top, left, height, width))
 
 
-@kernel
+@helper
 def _rearrange(
     target: int, source: int, pixels: int, channels: int, planar: bool, back: bool
 ) -> None:
@@ -149,7 +149,7 @@ def _rearrange(
                 out[to + channel * across] = line[at * channels + channel]
 
 
-@kernel
+@helper
 def _is_packed(image: Any) -> bool:
     """Whether the source bytes are already the window's."""
     return bool(
@@ -161,7 +161,7 @@ def _is_packed(image: Any) -> bool:
     )
 
 
-@kernel
+@helper
 def _draw_arranged(
     target: int, spare: int, address: int, image: Any, interpolation: int, fill: int, planar: bool
 ) -> None:
@@ -178,7 +178,7 @@ def _draw_arranged(
     _rearrange(target, spare, height * width, channels, planar, mirror)
 
 
-@kernel
+@helper
 def draw_planes(
     target: int, spare: int, address: int, image: Any, interpolation: int, fill: int
 ) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from batchwright import image_table as g
-from batchwright.kernels import kernel
+from batchwright.kernels import helper
 from batchwright.kernels.simd import (
     LANES,
     TILE,
@@ -27,7 +27,7 @@ from batchwright.kernels.simd import (
 _ROWS_AHEAD = 4
 
 
-@kernel
+@helper
 def _filter(interpolation: int, distance: float) -> float:
     x = abs(distance)
     if interpolation == g.BILINEAR:
@@ -42,7 +42,7 @@ def _filter(interpolation: int, distance: float) -> float:
     return 3 * math.sin(angle) * math.sin(angle / 3) / (angle * angle) if x < 3 else 0.0
 
 
-@kernel
+@helper
 def taps(size: int, scaled: int, start: int, count: int, interpolation: int) -> Any:
     """For `count` outputs from `start`: the first input, the number of inputs, their weights."""
     step = size / scaled
@@ -76,21 +76,28 @@ def taps(size: int, scaled: int, start: int, count: int, interpolation: int) -> 
     return spans, weights
 
 
-@kernel
+@helper
 def pick_nearest(
     target: int, stride: int, address: int, image: Any, rows: Any, columns: Any
 ) -> None:
-    channels = image[g.CHANNELS]
+    channels, pixel_stride = image[g.CHANNELS], image[g.PIXEL_STRIDE]
     for y in range(len(rows)):
         out = bytes_at((target + y * stride,))
         source = bytes_at((address + rows[y, 0] * image[g.ROW_STRIDE],))
         for x in range(len(columns)):
-            at = columns[x, 0] * image[g.PIXEL_STRIDE]
+            at = columns[x, 0] * pixel_stride
+            if channels == 3:  # Spelled out, so that LLVM unrolls it.
+                for channel in range(3):
+                    out[3 * x + channel] = source[at + channel]
+                continue
+            if channels == 1:
+                out[x] = source[at]
+                continue
             for channel in range(channels):
                 out[x * channels + channel] = source[at + channel]
 
 
-@kernel
+@helper
 def scale_down(
     target: int, stride: int, source: int, source_stride: int, size: int, down: Any
 ) -> None:
@@ -107,7 +114,7 @@ def scale_down(
             blend((out + x, line + x, source_stride, first_weights + y * step, count))
 
 
-@kernel
+@helper
 def scale_across(
     target: int, stride: int, source: int, source_stride: int, rows: int, channels: int, across: Any
 ) -> None:
@@ -140,13 +147,13 @@ def scale_across(
     keep_until_here(scratch)
 
 
-@kernel
+@helper
 def extent(spans: Any) -> Any:
     """How many inputs lie between the first that the spans use and the last."""
     return spans[-1, 0] + spans[-1, 1] - spans[0, 0]
 
 
-@kernel
+@helper
 def aligned(block: Any) -> Any:
     """The first address in a block at which a line does not straddle two cache lines."""
     return address_of(block) + -address_of(block) % LANES

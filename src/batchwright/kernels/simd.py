@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from batchwright.kernels import quick_kernel
+from batchwright.kernels import helper
 
 LANES = 64
 TILE = 16
@@ -57,12 +57,12 @@ def _ints(values: list[int]) -> Any:
     return ir.Constant(ir.VectorType(_INT, len(values)), values)
 
 
-@quick_kernel
+@helper
 def address_of(array: Any) -> Any:
     return np.int64(array.ctypes.data)
 
 
-@quick_kernel
+@helper
 def keep_until_here(array: Any) -> None:
     """Numba frees an array after its last use, and using its address does not count."""
 
