@@ -6,6 +6,7 @@ import caching
 import episodes
 import harness
 import images
+import newcomers
 import recipes
 import shards
 import tables
@@ -25,6 +26,7 @@ GROUPS = {
         *recipes.variety(),
         *tables.variety(),
     ],
+    "newcomers": newcomers.targets,
     "trainers": images.trainers,
 }
 
