@@ -55,6 +55,17 @@ def test_arithmetic_is_numpys(dtype):
     assert np.array_equal(floats, np.maximum(a, b) // 3)
 
 
+def test_shuffle_takes_each_lane_from_the_one_that_is_named():
+    @njit
+    def shuffled(array, order, out):
+        v.store(out, 0, v.shuffle(v.load(array, 0), v.load(order, 0)))
+        v.store(out, LANES, v.shuffle(v.load(array, 0), v.lanes() ^ 1))
+
+    array, order = np.random.default_rng(0).integers(-99, 99, (2, LANES), np.int32)
+    shuffled(array, order, out := np.empty((2, LANES), np.int32))
+    assert np.array_equal(out, [array[order % LANES], array[np.arange(LANES) ^ 1]])
+
+
 def test_wide_vectors_round_a_multiply_add_once_and_operators_twice():
     @njit
     def compute(array, out):

@@ -29,6 +29,7 @@ __all__ = [
     "maximum",
     "minimum",
     "multiply_add",
+    "shuffle",
     "store",
     "store_rgb",
     "total",
@@ -257,6 +258,7 @@ _operators("mul imul", signed=_B.mul, unsigned=_B.mul, float=_B.fmul)
 _operators("truediv itruediv", float=_B.fdiv)
 _operators("and_ iand", signed=_B.and_, unsigned=_B.and_, boolean=_B.and_)
 _operators("or_ ior", signed=_B.or_, unsigned=_B.or_, boolean=_B.or_)
+_operators("xor ixor", signed=_B.xor, unsigned=_B.xor, boolean=_B.xor)
 _operators("lshift ilshift", signed=_shift(_B.shl), unsigned=_shift(_B.shl))
 _operators("rshift irshift", signed=_shift(_B.ashr), unsigned=_shift(_B.lshr))
 for _name, _sign in {"lt": "<", "le": "<=", "eq": "==", "ge": ">=", "gt": ">"}.items():
@@ -427,6 +429,24 @@ def multiply_add(out: _Emitter, *given: Any) -> Any:
 def floor(out: _Emitter, vector: Any) -> Any:
     """`floor(vector)` rounds floats down."""
     return out.call("floor", vector[1].type, vector[1], suffix=_suffix(vector[1]))
+
+
+@_function(
+    lambda vector, order: (
+        vector if getattr(vector, "count", 0) == LANES and order == _Vector(types.int32) else None
+    )
+)
+def shuffle(out: _Emitter, vector: Any, order: Any) -> Any:
+    """`shuffle(vector, order)` gives each lane the one that `order` names, modulo `LANES`.
+
+    It is one instruction if `order` is made from `lanes()` and constants alone.
+    """
+    builder, result = out.builder, vector[1]
+    inside = builder.and_(order[1], order[1].type(LANES - 1))
+    for lane in map(_INT, range(LANES)):
+        chosen = builder.extract_element(vector[1], builder.extract_element(inside, lane))
+        result = builder.insert_element(result, chosen, lane)
+    return result
 
 
 @_function(lambda vector: types.int64 if _family(vector) in ("signed", "unsigned") else None)
