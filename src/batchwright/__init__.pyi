@@ -32,6 +32,7 @@ from .data.episodes import Episode as Episode
 from .data.forms import Form as Form
 from .data.forms import Packed as Packed
 from .data.images import Box as Box
+from .data.images import Codec as Codec
 from .data.images import Images as Images
 from .data.images import Interpolation as Interpolation
 from .data.images import erase as erase

@@ -6,7 +6,9 @@ HEIGHT, WIDTH, CHANNELS, ROW_STRIDE, PIXEL_STRIDE = range(5)
 SCALED_HEIGHT, SCALED_WIDTH = 5, 6
 # The window that is cut from the scaled source, which may overhang it, and then mirrored.
 TOP, LEFT, OUT_HEIGHT, OUT_WIDTH, MIRROR = range(7, 12)
-COLUMNS = 12
+# Which encoded image the pixels must first be decoded from, or 0. No kernel is given such a row.
+CODE = 12
+COLUMNS = 13
 
 SHAPE = slice(HEIGHT, ROW_STRIDE)
 SIZE, STRIDES = slice(HEIGHT, CHANNELS), slice(ROW_STRIDE, SCALED_HEIGHT)

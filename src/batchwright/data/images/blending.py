@@ -62,6 +62,7 @@ class Mixed:
             raise ValueError("only float images of one size can be mixed")
         heights, widths = images.heights, images.widths
         within = boxes.checked(box or Box(0, 0, heights, widths), heights, widths)
+        images = images.settled() if images._is_coded else images
         self._images, self._how = images, (*_pairs(len(images), partners, share), within)
 
     def array(self, allocate: Allocator = fresh) -> NDArray[np.float32]:

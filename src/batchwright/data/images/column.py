@@ -14,11 +14,11 @@ from batchwright import image_table as g
 from batchwright.data.buffers import Allocator, Bytes, fresh
 from batchwright.data.column import Column, Cutter, Renderer, Selection, digest_of
 from batchwright.data.forms import Form, Packed
-from batchwright.data.images import boxes, checks, geometry
+from batchwright.data.images import boxes, checks, coded, geometry
 from batchwright.data.images.boxes import NOTHING_ERASED, Erased
 from batchwright.data.images.checks import LONGEST, per_image
 from batchwright.data.images.unread import Unread, fetch_shown
-from batchwright.errors import DataError
+from batchwright.errors import DataError, PluginError
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 Pixels = NDArray[np.uint8]
@@ -155,7 +155,9 @@ class Images(Column):
         return digest_of(self.packed()[0], self.shapes, floats)
 
     def form(self) -> Form | None:
-        return None if self.is_float else _Pixels()
+        if self.is_float:
+            return None
+        return coded.codec_of(self._table, self._owners) or _Pixels()
 
     def cutter(self, render: Renderer) -> Cutter:
         if self.is_uniform:
@@ -307,8 +309,7 @@ class Images(Column):
         )
         dtype = np.dtype(np.float32 if self.is_float else np.uint8)
         size, each = math.prod(shape) * dtype.itemsize, math.prod(group)
-        render, arguments = _render(), self._kernel_arguments()
-        count, index = len(self) // each, operator.index
+        draw, count, index = self._drawer(), len(self) // each, operator.index
         allocate = checks.guarded(allocate, count * size)
 
         def stack(start: int, stop: int) -> NDArray[Any]:
@@ -316,7 +317,7 @@ class Images(Column):
             if not 0 <= start <= stop <= count:
                 raise IndexError(f"cannot render from {start} to {stop} of {count}")
             out = allocate((stop - start) * size)
-            render(out, start * each, stop * each, *arguments)
+            draw(out, start * each, stop * each)
             return np.ndarray((stop - start, *shape), dtype, out)
 
         return stack
@@ -328,7 +329,7 @@ class Images(Column):
         as_bytes = _trusted(
             self._addresses, self._table, self._owners, _Pending(*self._pending[:2])
         )
-        _render()(out, 0, len(self), *as_bytes._kernel_arguments())
+        as_bytes._drawer()(out, 0, len(self))
         return out, (np.cumsum(sizes) - sizes).astype(np.int64)
 
     def settled(self) -> "Images":
@@ -360,6 +361,39 @@ class Images(Column):
     def _require_unerased(self) -> None:
         if self._erased.size:
             raise ValueError("erased images are finished floats; do this before erasing them")
+
+    @property
+    def _is_coded(self) -> bool:
+        return np.count_nonzero(self._table[:, g.CODE]) > 0
+
+    def _drawer(self) -> Callable[[Bytes, int, int], None]:
+        """Give a function that writes the images from a start to a stop, back to back."""
+        if self._is_coded:
+            return lambda out, start, stop: self[start:stop]._draw_coded(out)
+        render, arguments = _render(), self._kernel_arguments()
+        return lambda out, start, stop: render(out, start, stop, *arguments)
+
+    def _draw_coded(self, out: Bytes) -> None:
+        sizes = self.shapes.prod(axis=1)
+        offsets = (sizes.cumsum() - sizes) * (len(out) // max(sizes.sum(), 1))
+        for run in coded.runs(self._own_table()):
+            part = self[run]._decoded()
+            _render()(out[offsets[run.start] :], 0, len(part), *part._kernel_arguments())
+
+    def _decoded(self) -> "Images":
+        """The same images, with what shows of the encoded ones in memory."""
+        addresses, table, owners = self._addresses.copy(), self._own_table(), [self._owners]
+        for owner, rows, places in coded.sources(table, self._owners):
+            box = coded.shown_boxes(addresses[rows], table[rows])
+            shown = owner.codec.decode(owner.part(places), box)._unscaled()
+            due = np.column_stack((box.height, box.width, table[rows, g.CHANNELS]))
+            if shown.is_float or shown._is_coded or not np.array_equal(shown.shapes, due):
+                raise PluginError(f"{owner.codec} must decode just the box of each image.")
+            strides = shown._table[:, g.STRIDES]
+            table[rows], offsets = coded.redirected(addresses[rows], table[rows], box, strides)
+            addresses[rows] = shown._addresses + offsets
+            owners.append(shown._owners)
+        return _trusted(addresses, table, tuple(owners), self._pending, self._erased)
 
     def _kernel_arguments(self) -> tuple[Any, ...]:
         fetch_shown(self._addresses, self._table, self._owners)

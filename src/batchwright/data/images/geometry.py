@@ -32,6 +32,14 @@ def is_view(table: Int64s) -> bool:
     return not ((table[:, g.SCALED] != size) | overhangs).any()
 
 
+def shown_corners(table: Int64s) -> tuple[Int64s, Int64s]:
+    """The first and last source pixel of each window, or of the whole image if it is scaled."""
+    last, corner = table[:, g.SIZE] - 1, table[:, g.CORNER]
+    is_scaled = (table[:, g.SCALED] != table[:, g.SIZE]).any(axis=1, keepdims=True)
+    near = np.where(is_scaled, 0, corner.clip(0, last))
+    return near, np.where(is_scaled, last, (corner + table[:, g.WINDOW] - 1).clip(0, last))
+
+
 def make_views(table: Int64s) -> Int64s:
     """Make each window the whole image, in place. Give how far each address must move."""
     corner, window, strides = (table[:, part] for part in (g.CORNER, g.WINDOW, g.STRIDES))

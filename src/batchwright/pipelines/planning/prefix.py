@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from batchwright.data.batches import Batch
 from batchwright.data.buffers import fresh
 from batchwright.data.forms import Form
-from batchwright.data.images import is_pixels
+from batchwright.data.images import Codec, is_pixels
 from batchwright.errors import SpecError
 from batchwright.pipelines.cache.budget import MemoryBudget
 from batchwright.pipelines.cache.encoded import share_folder
@@ -170,12 +170,13 @@ def _dataset_identity(read: Read, name: str | bool, place: str) -> Any:
 
 
 def _choose(prefixes: list[_Prefix], room_per_row: int) -> _Prefix:
-    """The longest, unless its floats do not fit and an earlier one without floats is smaller."""
+    """The longest if it fits. Or else an encoded one or the last without floats, if smaller."""
     longest = prefixes[-1]
     compact = [prefix for prefix in prefixes if not prefix.has_floats][-1:]
     if longest.size <= room_per_row:
         return longest
-    return min([longest, *compact], key=lambda prefix: prefix.size)
+    encoded = [it for it in prefixes if any(isinstance(form, Codec) for form in it.forms.values())]
+    return min([longest, *compact, *encoded], key=lambda prefix: prefix.size)
 
 
 def _stops(findings: list[Finding]) -> list[int]:
