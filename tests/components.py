@@ -36,7 +36,7 @@ def scribble(sample):
 @bw.transform(pure=True)
 def relabel_some(sample):
     """Looks like a pure pixel stage on class 0, and changes labels in the others."""
-    return {**sample, "image": sample["image"][::-1], "label": sample["label"] * 10}
+    return {**sample, "image": sample["image"][..., ::-1], "label": sample["label"] * 10}
 
 
 @bw.transform(releases_gil=True)

@@ -26,6 +26,7 @@ CASES = {
     "center_crop": [{"size": size, "fill": 7, "masks": ["mask"]} for size in (10, 33, 50)],
     "pad": [{"padding": [1, 2], "size": 44, "centre": True, "fill": 7, "masks": ["mask"]}],
     "rotate": [{"degrees": it, "interpolation": way} for it in (90, 33) for way in SAMPLING],
+    "compress": [{}, {"format": "jpeg"}, {"format": "jpeg", "quality": 30}],
     "grayscale": [{"channels": 1}, {"channels": 3}],
     "to_tensor": [{"invert": True}, {"masks": ["mask"]}],
     "normalize": [{"mean": [0.1, 0.2, 0.3], "std": 0.7}],
@@ -37,6 +38,7 @@ CASES = {
 }
 RECORDED = {
     "center_crop": (1, "679fcbebb8c8"),
+    "compress": (1, "b540d52325e8"),
     "convert_dict": (1, "03d135f1f953"),
     "grayscale": (1, "f51c1b3c8ae9"),
     "load_arrays": (1, "191b6b43bffd"),

@@ -43,6 +43,7 @@ pixel_stages = st.one_of(
     stage("random_rotation", degrees=st.just(40), interpolation=one_of(["nearest", "bilinear"])),
     stage("color_jitter", brightness=st.just(0.4), contrast=st.just(0.4), hue=one_of([0, 0.2])),
     stage("grayscale", channels=one_of([1, 3])),
+    stage("compress", format=one_of(["blocks", "jpeg"])),
     one_of(["negate", "scribble", "speckle", "roll_dice", "relabel_some"]),
 )
 
@@ -88,7 +89,7 @@ def chains(draw):
     flip = draw(one_of([[], ["random_flip"]]))
     return [
         loader,
-        *draw(one_of([[], [], ["add_spectrum"]])),
+        *draw(one_of([[], [], ["add_spectrum"], ["compress"]])),
         *draw(st.lists(pixel_stages | nested_stages, max_size=4)),
         draw(final_size),
         *flip,

@@ -7,6 +7,7 @@ from batchwright.plugins.transforms.pixels.colour import (
     random_grayscale,
     random_solarize,
 )
+from batchwright.plugins.transforms.pixels.compressing import compress
 from batchwright.plugins.transforms.pixels.policies.stages import (
     auto_augment,
     rand_augment,
@@ -17,6 +18,7 @@ from batchwright.plugins.transforms.pixels.warping import random_affine
 __all__ = [
     "auto_augment",
     "color_jitter",
+    "compress",
     "gaussian_blur",
     "grayscale",
     "rand_augment",
