@@ -5,8 +5,11 @@ from functools import partial
 import numpy as np
 
 import batchwright as bw
+from batchwright.data.batches import with_images
+from batchwright.data.partners import PARTNERS, PoolColumn
 from batchwright.pipelines.planning.planner import with_dataset_followers
 from batchwright.pipelines.sampling.index import Index
+from batchwright.pipelines.sampling.pools import Pools
 from batchwright.registry.randomness import (
     borrowed_globals,
     generator,
@@ -20,7 +23,7 @@ def plain_epoch(spec, epoch):
     recipe = bw.registry.validate(spec).choose(None)
     dataset, seed, size = recipe.dataset(), recipe.settings.seed, recipe.settings.batch_size
     recipe = with_dataset_followers(recipe, Index(dataset))
-    epoch = 0 if recipe.sampler.keywords.get("fixed") else epoch
+    told, epoch = epoch, 0 if recipe.sampler.keywords.get("fixed") else epoch
 
     def call(stage, given, stream, position, member=0):
         key = sample_keys(seed, epoch, stream, np.array([position]), np.array([member]))
@@ -28,7 +31,7 @@ def plain_epoch(spec, epoch):
         rng = bw.Draws(key) if by_key else generator(int(key[0]))
         with borrowed_globals():
             seed_globals(int(key[0]))
-            return stage(given, **({"rng": rng} if stage.func.takes_rng else {}))
+            return stage.in_epoch(told)(given, **({"rng": rng} if stage.func.takes_rng else {}))
 
     def picks(stage, items, first, listed):
         """Call a picking stage on the classes of one episode."""
@@ -52,10 +55,28 @@ def plain_epoch(spec, epoch):
             del item[bw.EXAMPLES][member][bw.ROLE]
         return item
 
-    def load(group, first):
+    def with_partners(sample, position, done):
+        """The partners are loaded afresh, through the stages that are `done`."""
+        flat = np.hstack(order)
+        pools = Pools.around(np.array([position]), flat, recipe.pool_size)
+
+        def draw(_, rng, count):
+            drawn = zip(*pools.draw(np.array([position]), rng, count), strict=True)
+            return with_images([load([item], at, done)[0] for at, item in drawn])
+
+        return with_images([sample]) | {PARTNERS: PoolColumn(np.zeros(1, int), draw)}
+
+    def load(group, first, stages=recipe.numbered_stages):
         read = partial(_class_item, dataset) if recipe.is_episodic else dataset.__getitem__
         items, listed = list(map(read, np.asarray(group).tolist())), getattr(group, "listed", None)
-        for stream, stage in recipe.numbered_stages:
+        for number, (stream, stage) in enumerate(stages):
+            if stage.traits.pool:
+                for at, position in enumerate(range(first, first + len(items))):
+                    key = sample_keys(seed, epoch, stream, np.array([position]), np.array([0]))
+                    given = with_partners(items[at], position, stages[:number])
+                    (items[at],) = bw.to_samples(stage.in_epoch(told).run(given, key))
+                    del items[at][PARTNERS]
+                continue
             if stage.traits.picks:
                 chosen = picks(stage, items, first, listed)
                 items = [_picked(item, at, chosen) for at, item in enumerate(items)]
@@ -117,10 +138,11 @@ def _order(recipe, dataset, seed, epoch):
         "size": size,
         "labels": dataset.labels,
         "classes": dataset.classes,
-        "read_column": None,
+        "read_column": lambda field: np.array([dataset[row][field] for row in range(size)]),
         "by_class": _by_class(dataset) if recipe.is_episodic else None,
         "epoch": epoch,
         "blocks": None,
+        "pipeline_batch_size": recipe.settings.batch_size or 1,
         "rng_named": lambda name: generator(stream_key(seed, 0, f"sampler {name}")),
     }
     sampler = recipe.sampler

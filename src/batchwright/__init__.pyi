@@ -39,6 +39,7 @@ from .data.images import erase as erase
 from .data.images import mix as mix
 from .data.numbers import exact_array as exact_array
 from .data.numbers import parse_numbers as parse_numbers
+from .data.partners import partners as partners
 from .data.stacking import stack as stack
 from .data.stacks import Stacks as Stacks
 from .data.stacks import Uneven as Uneven

@@ -130,6 +130,7 @@ def _caller(stage: Stage, given: Any, key: int) -> Callable[[], Any]:
         "classes": [str(label) for label in range(len(given))],
         "read_column": lambda _: given + 1.0,
         "epoch": 0,
+        "pipeline_batch_size": 4,
         "blocks": None,
         "rng_named": lambda name: generator(stream_key(key, 0, name)),
         "by_class": ByClass(

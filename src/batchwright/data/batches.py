@@ -76,6 +76,10 @@ def holds_pixels(column: Any) -> bool:
     return is_list and all(is_pixels(it) and it.ndim == 3 and it.size for it in column)
 
 
+def without(batch: Batch, *fields: str) -> Batch:
+    return {field: column for field, column in batch.items() if field not in fields}
+
+
 def take(column: Any, rows: Selection) -> Any:
     return as_column(column).take(rows)
 

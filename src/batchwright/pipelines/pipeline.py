@@ -209,6 +209,7 @@ class Pipeline:
         hand_over_cache(old.cached, plan.cached)
         self._executor.close()
         runtime.replace_plan(plan)
+        runtime.scheduler.pool_size = recipe.pool_size
         self._executor, self._arguments = Executor(plan), (recipes, split, *rest)
         self.spec = _with_batch_size(recipes.spec, split, runtime.scheduler.batch_size)
         self.stages = recipe.transforms

@@ -28,6 +28,7 @@ _SAMPLER_INPUTS = (
     "epoch",
     "rng_named",
     "blocks",
+    "pipeline_batch_size",
 )
 
 
@@ -70,6 +71,9 @@ class _Options(TypedDict, total=False):
     nests: bool
     chooses: bool
     by_role: bool
+    by_epoch: bool
+    changes_at: Sequence[int]
+    pool: int
     lazy_images: bool
     takes_uneven: bool
     known_as: Sequence[str]
@@ -104,8 +108,10 @@ class Component:
             raise PluginError(f"{self.name} must give `libraries`, `uses` and `reads` as lists.")
         if self.traits.nests and not (self.traits.whole_batch and self.takes_rng):
             raise PluginError(f"{self.name} nests stages, so it needs whole_batch=True and rng.")
-        if self.traits.pure and self.takes_rng and not self.traits.nests:
+        if self.traits.pure and self.takes_rng and not (self.traits.nests or refine):
             raise PluginError(f"{self.name} takes rng, so it is not pure. Remove pure=True.")
+        if self.traits.by_epoch and getattr(self._parameters.get("epoch"), "default", None) != 0:
+            raise PluginError(f"{self.name} is by_epoch, so it needs a parameter `epoch: int = 0`.")
         if kind in ("transform", "collate") and not self.inputs:
             raise PluginError(f"{self.name} needs a first parameter for what it works on.")
 
@@ -146,6 +152,8 @@ class Component:
             for name, parameter in self._parameters.items()
             if name not in (*self.inputs, "rng") and parameter.kind != parameter.VAR_POSITIONAL
         }
+        if self.traits.by_epoch:
+            del arguments["epoch"]
         if self.takes_followers:  # The pipeline fills it in. A spec may give the stage other masks.
             masks = arguments.pop("followers").replace(name="masks", annotation=Masks, default=None)
             arguments["masks"] = masks

@@ -57,6 +57,11 @@ class Recipe:
     preparation: tuple[int, Stage] | None = None
 
     @property
+    def pool_size(self) -> int:
+        """Among how many neighbours its stages draw partners, or 0 if none does."""
+        return max((stage.traits.pool for stage in self.transforms), default=0)
+
+    @property
     def numbered_stages(self) -> list[tuple[int | str, Stage]]:
         """All the transforms that run, each with what keys its random draws."""
         stages: list[tuple[int | str, Stage]] = list(enumerate(self.transforms))

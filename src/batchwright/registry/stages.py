@@ -8,8 +8,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, GetPydanticSchema
 
-from batchwright.data.batches import Batch, Rows, to_samples, with_images
+from batchwright.data.batches import Batch, Rows, to_samples, with_images, without
 from batchwright.data.draws import Draws
+from batchwright.data.partners import PARTNERS
 from batchwright.errors import BatchwrightError, PluginError, explain
 from batchwright.registry.calling import call_each, call_on_batch
 from batchwright.registry.components import Component
@@ -40,6 +41,8 @@ class Stage(partial[Any]):
         own = replace(self.func.traits, **refine(self.keywords)) if refine else self.func.traits
         if own.fixed is None:
             own = replace(own, fixed=self.keywords.get("fixed") is True)
+        if own.by_epoch or own.pool:
+            own = replace(own, pure=False)
         return own.around([stage.traits for inner in self.nested for stage in inner.stages])
 
     @cached_property
@@ -85,6 +88,15 @@ class Stage(partial[Any]):
     def with_nested(self, change: Callable[["Stages"], "Stages"]) -> "Stage":
         return self.with_arguments(**_map_lists(self.keywords, change)) if self.nested else self
 
+    def in_epoch(self, epoch: int) -> "Stage":
+        """The stage with those in it that are `by_epoch` told the epoch."""
+        if not self.traits.by_epoch:
+            return self
+        stage = self.with_nested(
+            lambda inner: replace(inner, stages=tuple(it.in_epoch(epoch) for it in inner.stages))
+        )
+        return stage.with_arguments(epoch=epoch) if self.func.traits.by_epoch else stage
+
     def with_classes(self, classes: list[str] | None) -> "Stage":
         """Fill in an argument `classes` that the spec has left open."""
         is_open = self.keywords.get("classes", ()) is None
@@ -106,19 +118,22 @@ class Stages:
     """Its keys within the outer stage, which keep its draws apart from those of the others."""
 
     def __call__(self, batch: Batch, rng: Draws) -> Batch:
+        pools = {PARTNERS: batch[PARTNERS]} if PARTNERS in batch else {}
+        batch = without(batch, PARTNERS)
         for at, stage in enumerate(self.stages):
             try:
+                batch = batch | pools if stage.traits.pool else batch
                 keys = rng.stream(zlib.crc32(f"{self.path} {at}".encode())).keys
                 if isinstance(result := with_images(stage.run(batch, keys)), list):
                     raise PluginError("inside another stage it must return samples that are dicts")
-                batch = result
+                batch = without(result, PARTNERS)
             except InnerStageError:
                 raise
             except Exception as error:
                 failure = InnerStageError(f"{stage.place}: stage {stage.name}: {explain(error)}")
                 failure.stage = stage
                 raise failure from error
-        return batch
+        return batch | pools
 
 
 def _map_lists(value: Any, change: Callable[[Stages], Stages]) -> Any:

@@ -67,6 +67,12 @@ class Traits:
     """It sends each sample through one of those lists, so their results must be alike."""
     by_role: bool = False
     """In an episode it reads the field `ROLE`, such as "support" or "query"."""
+    by_epoch: bool = False
+    """The pipeline fills in its parameter `epoch`. What it gives is then never cached."""
+    changes_at: Sequence[int] = ()
+    """The epochs at which such a stage starts to do something else. `build` tries each."""
+    pool: int = 0
+    """It calls `partners`, for samples from among this many neighbours in the epoch's order."""
     lazy_images: bool = False
     """A whole-batch collate that is given `Images` before they are rendered."""
     takes_uneven: bool = False
@@ -96,5 +102,8 @@ class Traits:
             releases_gil=all(it.releases_gil for it in every),
             cheap=all(it.cheap for it in every),
             by_role=any(it.by_role for it in every),
+            by_epoch=any(it.by_epoch for it in every),
+            changes_at=sorted({epoch for it in every for epoch in it.changes_at}),
+            pool=max(it.pool for it in every),
             may_use_global_generators=any(it.may_use_global_generators for it in every),
         )

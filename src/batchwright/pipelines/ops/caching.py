@@ -207,7 +207,11 @@ class Sliced:
     def __call__(self, chunk: Chunk) -> Chunk:
         if self.cached and self.cached.is_warm(chunk):
             return run(self.ops, chunk)
-        parts = list(self.pace.over(chunk, lambda part: _run_part(self.ops, part, part is chunk)))
+        ends: list[int] = []
+        if pools := chunk.job.pools:  # Partners in another slice would be loaded again.
+            starts = pools.starts(chunk.job.positions[chunk.owners])
+            ends = (np.flatnonzero(np.diff(starts, append=-1)) + 1).tolist()
+        parts = list(self.pace.over(chunk, lambda it: _run_part(self.ops, it, it is chunk), ends))
         return replace(chunk, data=join_rows(parts) if len(parts) > 1 else parts[0])
 
 

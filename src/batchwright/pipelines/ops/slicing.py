@@ -1,6 +1,7 @@
 """Take a few samples at a time, so that large decoded files do not pile up."""
 
-from collections.abc import Callable, Iterator
+from bisect import bisect
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -23,15 +24,22 @@ class Pace:
     def __init__(self, bytes_at_once: int) -> None:
         self._bytes_at_once, self._rows = bytes_at_once, _FIRST_ROWS
 
-    def over(self, chunk: Chunk, work: Callable[[Chunk], tuple[Result, int]]) -> Iterator[Result]:
-        """`work` gives a result for a part of the chunk, and how many bytes it held on the way."""
-        start = 0
-        while count := min(self._rows, len(chunk) - start):
+    def over(
+        self, chunk: Chunk, work: Callable[[Chunk], tuple[Result, int]], ends: Sequence[int] = ()
+    ) -> Iterator[Result]:
+        """`work` gives a result for a part of the chunk, and how many bytes it held on the way.
+
+        A part stops only at one of `ends`, if there are any.
+        """
+        start, ends = 0, ends or range(1, len(chunk) + 1)
+        while start < len(chunk):
+            least = ends[bisect(ends, start)] - start
+            count = max(ends[max(bisect(ends, start + self._rows) - 1, 0)] - start, least)
             part = chunk if count == len(chunk) else chunk.part(slice(start, start + count))
             done = None
             with (
                 suppress(memory.AllowanceSpent),
-                memory.allowing(_MOST_DECODED_BYTES if count > 1 else np.inf),
+                memory.allowing(_MOST_DECODED_BYTES if count > least else np.inf),
             ):
                 done = work(part)
             if done is None:

@@ -1,19 +1,23 @@
 """The ops that read samples and apply one stage to them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from batchwright.data import activity
-from batchwright.data.batches import ROLE, holds_pixels, take, to_batch, to_samples
+from batchwright.data.batches import ROLE, holds_pixels, take, to_batch, to_samples, without
 from batchwright.data.images import Images
+from batchwright.data.partners import PARTNERS, PoolColumn
 from batchwright.data.samples import own_copy
 from batchwright.data.stacks import ArrayRows
 from batchwright.errors import BatchwrightError, DataError, PluginError, ServerError, explain
-from batchwright.pipelines.ops.chunk import Chunk, SampleError
+from batchwright.pipelines.ops.chunk import Chunk, Op, SampleError
+from batchwright.pipelines.ops.partners import draw_partners
 from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.registry.calling import call_each
 from batchwright.registry.randomness import keyed, sample_keys
@@ -48,6 +52,8 @@ class Source:
             return self.blame(error.__cause__, culprit_of(error.stage), chunk, at)
         if isinstance(error, ServerError):
             return ServerError(f"{culprit}: {error}")
+        if isinstance(error, SampleError):  # A partner failed, and has been blamed.
+            return copy(error)
         name, reason = self.name_of(chunk, at), explain(error)
         message = (
             f"{culprit}: {reason}" if name in reason else f"{culprit} failed on {name}: {reason}"
@@ -144,6 +150,8 @@ class Apply:
     stage: Stage
     stream: int | str
     """What keys its random draws: its position in the spec, unless it picks examples."""
+    earlier: tuple[Op, ...] = ()
+    """The ops that make its samples from their rows, if it asks for partners."""
 
     @property
     def name(self) -> str:
@@ -167,16 +175,27 @@ class Apply:
             return self._run(chunk, on_sample)
 
     def _run(self, chunk: Chunk, on_sample: Callable[[int], None] | None = None) -> Chunk:
-        stage, data = self.stage, chunk.data
+        stage, data = self.stage.in_epoch(chunk.job.training_epoch), chunk.data
         is_pure = stage.func.randomness == "none"  # Its keys are only counted.
         keys = chunk.owners if is_pure else self.source.keys(chunk, self.stream)
         if not len(chunk.rows):  # A stage for images is called on each class's examples.
             return chunk.holding(
                 call_each(stage, to_samples(data), keys, stage.seeding(), on_sample)
             )
-        if not (stage.traits.by_role and isinstance(data := to_batch(data), dict)):
+        lent: dict[str, Any] = {ROLE: chunk.roles} if stage.traits.by_role else {}
+        if stage.traits.pool:
+            draw = partial(draw_partners, self.source.index, self.earlier, chunk)
+            lent[PARTNERS] = PoolColumn(np.arange(len(chunk)), draw)
+        if not (lent and isinstance(data := to_batch(data), dict)):
             return chunk.holding(stage.run(data, keys, on_sample))
-        result = to_batch(stage.run({**data, ROLE: chunk.roles}, keys, on_sample))
-        if isinstance(result, dict):
-            result = {field: column for field, column in result.items() if field != ROLE}
-        return chunk.holding(result)
+        result = to_batch(stage.run(data | lent, keys, on_sample))
+        return chunk.holding(without(result, *lent) if isinstance(result, dict) else result)
+
+
+def with_earlier_ops(ops: Sequence[Op]) -> list[Any]:
+    """Tell each op that asks for partners which ops come before it."""
+    told: list[Op] = []
+    for op in ops:
+        asks = isinstance(op, Apply) and op.stage.traits.pool
+        told.append(replace(op, earlier=tuple(told)) if asks else op)  # type: ignore[type-var]
+    return told

@@ -5,19 +5,20 @@ the pure prefix, and leaves the fusing of crops, scaling and conversion to `Imag
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from batchwright.data.buffers import Buffers
 from batchwright.data.encoded import Encoded
 from batchwright.data.texts import Texts
-from batchwright.errors import SpecError
+from batchwright.errors import DataError, SpecError
 from batchwright.followers.kind import Follower
 from batchwright.pipelines.cache.encoded import keeping_encoded
 from batchwright.pipelines.ops.chunk import Chunk, Op
 from batchwright.pipelines.ops.collating import Collate
 from batchwright.pipelines.ops.episodes import Expand, PickLoaded, Regroup
-from batchwright.pipelines.ops.stages import Apply, Read, Select, Source
+from batchwright.pipelines.ops.stages import Apply, Read, Select, Source, with_earlier_ops
 from batchwright.pipelines.planning.costs import estimate
 from batchwright.pipelines.planning.episodes import check_episodes
 from batchwright.pipelines.planning.plan import Plan
@@ -44,6 +45,7 @@ def make_plan(
     recipe: Recipe, index: Index, first: Schedule, providers: Mapping[str, list[str]]
 ) -> tuple[Plan, list[Finding]]:
     settings = recipe.settings
+    _check_partners(recipe)
     index = keeping_encoded(index, settings.cache)
     masks = masks_at_the_start([*recipe.transforms, recipe.collate])
     source = Source(index, settings.seed, recipe.is_episodic, masks)
@@ -84,8 +86,28 @@ def make_plan(
         np.unique(first.order.items if settings.loader.on_error == "skip" else items),
         is_on_device=any(finding.is_on_device for finding in findings),
     )
-    list(plan.deliver(plan.prepare(trial_job(recipe, first, index))))
+    job = trial_job(recipe, first, index)
+    list(plan.deliver(plan.prepare(job)))
+    for epoch in sorted({at for it in recipe.transforms for at in it.traits.changes_at} - {0}):
+        try:
+            list(plan.deliver(plan.prepare(replace(job, training_epoch=epoch))))
+        except DataError as error:
+            raise SpecError(f"from epoch {epoch} on, {error}") from error
     return plan, findings
+
+
+def _check_partners(recipe: Recipe) -> None:
+    for stage in (it for outer in recipe.transforms for it in outer.walk() if it.traits.pool):
+        if recipe.is_episodic:
+            raise SpecError(
+                f"{stage.place}: {stage.name} combines samples, which would mix an episode's "
+                "classes. Remove it, or use a sampler of samples."
+            )
+        if late := [it for inner in stage.nested for it in inner.stages[1:] if it.traits.pool]:
+            raise SpecError(
+                f"{late[0].place}: {late[0].name} takes in other samples, which the stages before "
+                f"it in this list have not seen. Move those in front of {stage.name}."
+            )
 
 
 def with_dataset_followers(recipe: Recipe, index: Index) -> Recipe:
@@ -111,7 +133,7 @@ def arrange(recipe: Recipe, source: Source) -> tuple[list[Apply], Apply | None, 
         for stream, stage in recipe.numbered_stages
     ]
     if not source.is_episodic:
-        return applies, None, []
+        return with_earlier_ops([Read(source), *applies])[1:], None, []
     on_samples, picker = [], None
     for at, apply in enumerate(applies):
         traits = apply.stage.traits

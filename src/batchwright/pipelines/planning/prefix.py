@@ -22,7 +22,7 @@ from batchwright.pipelines.cache.store import Cache
 from batchwright.pipelines.ops.caching import Cached, Siblings, Sliced
 from batchwright.pipelines.ops.chunk import Op
 from batchwright.pipelines.ops.slicing import Pace
-from batchwright.pipelines.ops.stages import Apply, Read
+from batchwright.pipelines.ops.stages import Apply, Read, with_earlier_ops
 from batchwright.pipelines.planning.probe import Finding
 from batchwright.pipelines.planning.repeatable import require_repeatable
 from batchwright.pipelines.sampling.index import Integers
@@ -62,6 +62,7 @@ def sample_ops(recipe: Recipe, findings: list[Finding]) -> tuple[Cached | None, 
         start, stop = len(cached.lead_in), len(cached.lead_in) + len(cached.ops)
         ops[start:stop] = [cached]
         loading = min(loading, start) if loading < stop else loading - len(cached.ops) + 1
+    ops = with_earlier_ops(ops)
     if loading < len(ops) - 1:
         first = cached if ops[loading] is cached else None
         pace = Pace(_CACHED_BYTES_AT_ONCE if first else _DECODED_BYTES_AT_ONCE)

@@ -34,7 +34,7 @@ def refuse_strays(findings: Mapping[Stage, Finding], recipe: Recipe) -> None:
     masks = {it.field for it in stages if it.traits.gives_mask}
     loaded = (it.field for it in stages if it.traits.gives == "pixels")
     image = next((name for name in loaded if name not in {*masks, *declared}), "image")
-    chosen = {id(inner) for it in stages if not it.func.traits.pure for inner in it.walk()}
+    chosen = {id(inner) for it in stages if _draws(it) for inner in it.walk()}
     for stage, finding in findings.items():
         batch = with_images(finding.before.data)
         if not isinstance(batch, dict) or (size := _size_of(batch.get(stage.field))) is None:
@@ -61,6 +61,11 @@ def refuse_strays(findings: Mapping[Stage, Finding], recipe: Recipe) -> None:
                     f"{name!r} as it is. Declare it at the top of the spec, as in {declarations}. "
                     f"If it is meant to stay, write `followers: {{{name}: null}}`."
                 )
+
+
+def _draws(stage: Stage) -> bool:
+    """Whether it does so itself, and not only through the stages inside it."""
+    return not (stage.func.traits if stage.nested else stage.traits).pure
 
 
 def _moves(stage: Stage) -> bool:

@@ -15,6 +15,8 @@ from batchwright.errors import DataError, PluginError, SpecError, explain
 from batchwright.pipelines.sampling.by_class import by_class_of, checksum_with, listed_in
 from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.pipelines.sampling.layout import Layout
+from batchwright.pipelines.sampling.pools import Pools
+from batchwright.pipelines.sampling.position import training_epoch
 from batchwright.pipelines.system.machine import Placement
 from batchwright.pipelines.system.torch_modes import without_torch_modes
 from batchwright.registry.randomness import generator, stream_key
@@ -39,6 +41,9 @@ class Job:
     """Rows that failed and are being skipped."""
     listed: NDArray[np.object_] | None = None
     """Each item's examples, if the sampler lists them."""
+    training_epoch: int = 0
+    """The epoch that stages are told. It moves on even if every epoch draws the same."""
+    pools: Pools | None = None
 
     def single_steps(self) -> list["Job"]:
         return [
@@ -93,6 +98,8 @@ class Schedule:
     order: Order
     layout: Layout
     stacked: bool
+    training_epoch: int
+    pool_size: int
 
     def __len__(self) -> int:
         return self.layout.steps
@@ -114,7 +121,18 @@ class Schedule:
             groups = [inner[first : last + 1] for first, last in pairwise(edges)]
         items, listed = self.order.items[positions], self.order.listed
         listed = None if listed is None else listed[positions]
-        return Job(self.draw_epoch, items, positions, groups, self.stacked, listed=listed)
+        return Job(
+            self.draw_epoch,
+            items,
+            positions,
+            groups,
+            self.stacked,
+            listed=listed,
+            training_epoch=self.training_epoch,
+            pools=Pools.around(positions, self.order.items, self.pool_size)
+            if self.pool_size and len(positions)
+            else None,
+        )
 
 
 class Scheduler:
@@ -124,6 +142,7 @@ class Scheduler:
         self._recipe, self._index, self._sampler = recipe, index, recipe.sampler
         self._recent: dict[int, Order] = {}
         self.is_fixed = bool(self._sampler.traits.fixed)
+        self.pool_size = recipe.pool_size
         first, given = self.order(0), recipe.settings.batch_size
         self.first_digest = first.digest()
         self._stacked = first.edges is not None and recipe.is_episodic and given is not None
@@ -163,7 +182,9 @@ class Scheduler:
             order = order.followed_by(
                 self._checked(self._draw(epoch, f"sampler from {len(order)}"))
             )
-        return Schedule(epoch, draw_epoch, order, layout, self._stacked)
+        return Schedule(
+            epoch, draw_epoch, order, layout, self._stacked, training_epoch(epoch), self.pool_size
+        )
 
     def order(self, epoch: int) -> Order:
         epoch = 0 if self._sampler.traits.pure else epoch
@@ -195,6 +216,7 @@ class Scheduler:
             "by_class": lambda: None if index.labels is None else self.by_class,
             "blocks": lambda: None if episodic else index.blocks(),
             "epoch": lambda: epoch,
+            "pipeline_batch_size": lambda: self._recipe.settings.batch_size or 1,
             "rng_named": lambda: self._rng_named,
         }
         inputs = {name: offered[role]() for name, role in component.inputs.items()}

@@ -29,6 +29,11 @@ _CELLS = 10
 _EPOCHS_BETWEEN_REPEATS = 1 << 32
 
 
+def training_epoch(drawn_as: int) -> int:
+    """The epoch that a pass belongs to, which for a repeat is that of the first pass."""
+    return drawn_as % _EPOCHS_BETWEEN_REPEATS
+
+
 class TrainerEpoch(NamedTuple):
     """One of a trainer's epochs, which may hold several passes."""
 
