@@ -27,6 +27,10 @@ UPRIGHT = [
     "random_flip",
     "random_quarter_turn",
     {"type": "one_of", "transforms": ["random_quarter_turn", ["random_flip", "random_flip"]]},
+    {"type": "scale", "sizes": [64, 75, [70, 90]], "max_size": 100, **NEAREST},
+    {"type": "letterbox", "size": 96, "fill": 0, **NEAREST},
+    {"type": "random_zoom_out", "scale": [1, 1.5], "p": 0.8},
+    {"type": "during", "epochs": [0, 1], "transforms": ["random_flip"]},
 ]
 ASKEW = [
     {"type": "rotate", "degrees": 30},
@@ -39,24 +43,28 @@ ASKEW = [
         "shear": 9,
     },
 ]
+DROPPING = [  # These drop some objects that still show.
+    {"type": "random_iou_crop", "scale": [0.7, 1]},
+    {"type": "mosaic", "size": 90, "scale": [1, 1.5], "fill": 0, **NEAREST},
+]
 EVEN = {"type": "center_crop", "size": 80}
 
 
 def painted():
-    """Sample `row` has `row` objects. Object `n` has the level `n + 1` in red, and a green dot."""
+    """Sample `row` has `row` objects. Each has a level of its own in red, and a green dot."""
     rng, fields = np.random.default_rng(0), {}
     for row in range(COUNT):
         corners = np.column_stack((np.arange(row) * 28 + 2, rng.integers(2, 30, row)))
         boxes = np.hstack((corners, corners + rng.integers(10, 24, (row, 2))))
         image, planes = np.zeros((HEIGHT, WIDTH, 3), "u1"), np.zeros((row, HEIGHT, WIDTH), "u1")
         for at, (left, top, right, bottom) in enumerate(boxes):
-            image[top:bottom, left:right, 0] = at + 1
-            image[top + 2 : top + 5, left + 2 : left + 5, 1] = at + 1
+            image[top:bottom, left:right, 0] = 3 * row + at
+            image[top + 2 : top + 5, left + 2 : left + 5, 1] = 3 * row + at
             planes[at, top:bottom, left:right] = 1
         sample = {
             "image": image,
             "boxes": np.hstack((corners, boxes[:, 2:] - corners)).tolist(),
-            "levels": list(range(1, row + 1)),
+            "levels": list(range(3 * row, 4 * row)),
             "points": corners[:, None] + 3.5,
             "planes": planes,
             "mask": image[..., :1],
@@ -89,13 +97,13 @@ def extent(paint):
     return np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
 
 
-def assert_on_the_paint(batch, is_upright, resamplings=1):
+def assert_on_the_paint(batch, is_upright, resamplings=1, keeps_all=True):
     """Each resampling by nearest neighbour may move the paint by part of a pixel."""
     slack = resamplings + 0.01
     for row, image in enumerate(batch["image"].numpy()):
         levels, boxes = batch["levels"][row].tolist(), batch["boxes"][row]
         assert (boxes.dtype, boxes.shape) == (torch.float32, (len(levels), 4))
-        assert set(np.unique(image[..., 0])) <= {0, *levels}
+        assert set(np.unique(image[..., 0])) <= {0, *levels} or not keeps_all
         assert np.array_equal(batch["mask"][row, ..., 0], image[..., 0])
         assert (batch["target"][row, ::2, ::2].numpy() != image).mean() < 0.03
         for at, (level, box) in enumerate(zip(levels, boxes.numpy(), strict=True)):
@@ -115,8 +123,14 @@ def assert_on_the_paint(batch, is_upright, resamplings=1):
 
 
 @settings(max_examples=60)
-@given(st.lists(st.sampled_from(UPRIGHT + ASKEW), min_size=1, max_size=3), st.integers(0, 99))
-def test_coordinates_stay_on_their_paint_and_match_the_plain_loop(stages, seed):
+@given(
+    st.lists(st.sampled_from(UPRIGHT + ASKEW), min_size=1, max_size=3),
+    st.none() | st.tuples(st.integers(0, 3), st.sampled_from(DROPPING)),
+    st.integers(0, 99),
+)
+def test_coordinates_stay_on_their_paint_and_match_the_plain_loop(stages, dropping, seed):
+    if dropping:  # Only one, since two mosaics could show an object twice.
+        stages = [*stages[: dropping[0]], dropping[1], *stages[dropping[0] :]]
     whole = spec([*stages, EVEN], seed=seed, sampler="random")
     try:
         (batch,) = registry.build(whole)
@@ -124,7 +138,9 @@ def test_coordinates_stay_on_their_paint_and_match_the_plain_loop(stages, seed):
         assert "smaller than" in str(error)  # noqa: PT017  Some chains crop more than is left.
         return
     resamplings = sum("interpolation" in stage or stage in ASKEW for stage in stages)
-    assert_on_the_paint(batch, all(stage in UPRIGHT for stage in stages), max(resamplings, 1))
+    assert_on_the_paint(
+        batch, not any(it in ASKEW for it in stages), max(resamplings, 1), not dropping
+    )
     assert_same([batch], plain_epoch(whole, 0))
 
 

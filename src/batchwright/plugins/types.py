@@ -28,6 +28,17 @@ Range = Annotated[tuple[float, float], AfterValidator(_ascending)]
 UnsignedRange = Annotated[tuple[NonNegativeFloat, NonNegativeFloat], AfterValidator(_ascending)]
 
 
+def between(lowest: float, highest: float) -> Callable[[Range], Range]:
+    """A validator for a `Range`."""
+
+    def check(bounds: Range) -> Range:
+        if bounds[0] < lowest or bounds[1] > highest:
+            raise ValueError(f"should lie within [{lowest:g}, {highest:g}]")
+        return bounds
+
+    return check
+
+
 def margins(padding: Padding) -> tuple[int, ...]:
     """Left, top, right and bottom."""
     return ((padding,) * 4 if isinstance(padding, int) else (*padding, *padding))[:4]

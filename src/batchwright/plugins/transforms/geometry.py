@@ -21,9 +21,9 @@ from batchwright.plugins.types import (
 
 
 def _one_way(size: Size | None, info: ValidationInfo) -> Size | None:
-    others = [info.data.get(key, True) for key in ("factor", "longest")]
-    if [size, *others].count(None) != 2:
-        raise ValueError("exactly one of `size`, `factor` and `longest` is required")
+    others = [info.data.get(key, True) for key in ("factor", "longest", "sizes")]
+    if [size, *others].count(None) != 3:
+        raise ValueError("exactly one of `size`, `sizes`, `factor` and `longest` is required")
     return size
 
 
@@ -34,14 +34,16 @@ def _one_way(size: Size | None, info: ValidationInfo) -> Size | None:
     whole_batch=True,
     releases_gil=True,
     needs="pixels",
-    known_as=("resize", "Resize"),
-    refine=uses_named_fields,
+    known_as=("resize", "Resize", "RandomShortestSize"),
+    refine=lambda given: uses_named_fields(given) | {"pure": not given["sizes"]},
 )
 def scale(
     batch: bw.Batch,
     *,
+    rng: bw.Draws | None = None,
     factor: Annotated[float, Field(gt=0, le=LARGEST_SIDE)] | None = None,
     longest: Side | None = None,
+    sizes: Annotated[list[Size], Field(min_length=1)] | None = None,
     size: Annotated[Size | None, AfterValidator(_one_way), Field(validate_default=True)] = None,
     max_size: Side | None = None,
     enlarge: bool = True,
@@ -51,21 +53,35 @@ def scale(
 ) -> bw.Batch:
     """Resize with antialiasing, to a `size`, by a `factor` or so that the `longest` side is given.
 
-    A `size` of one number sets the shorter side, and two set height and width. `max_size` limits
-    the longer side. With `enlarge: false`, an image that would grow stays as it is.
+    A `size` of one number sets the shorter side, and two set height and width. With `sizes`,
+    each sample draws one of several. `max_size` limits the longer side. With `enlarge: false`, an
+    image that would grow stays as it is.
     """
-    sizes = batch[field].shapes[:, :2]
-    if size is not None:
-        scaled = with_shorter_side(sizes, size) if isinstance(size, int) else np.array([size])
+    before = batch[field].shapes[:, :2]
+    if sizes:
+        assert rng is not None
+        each = np.stack([_at_size(before, it) for it in sizes])
+        scaled = each[rng.integers(len(sizes)), np.arange(len(before))]
+    elif size is not None:
+        scaled = _at_size(before, size)
     else:
-        ratios = factor or longest / sizes.max(axis=1, keepdims=True)
-        scaled = np.maximum(np.rint(sizes * ratios), 1).astype(np.int64)
-    scaled = within(np.broadcast_to(scaled, sizes.shape), max_size)
+        scaled = times(before, factor or longest / before.max(axis=1, keepdims=True))
+    scaled = within(scaled, max_size)
     if not enlarge:
-        scaled = np.where((scaled > sizes).any(axis=1, keepdims=True), sizes, scaled)
+        scaled = np.where((scaled > before).any(axis=1, keepdims=True), before, scaled)
     if scaled.prod(axis=1).max() > LARGEST_SIDE**2:
         raise ValueError("the image would become huge. Give `size: [height, width]`, or `max_size`")
     return followers.move(batch, field, bw.Resize(scaled[:, 0], scaled[:, 1], interpolation))
+
+
+def _at_size(sizes: Any, size: Size) -> Any:
+    is_side = isinstance(size, int)
+    return with_shorter_side(sizes, size) if is_side else np.broadcast_to(size, sizes.shape)
+
+
+def times(sizes: Any, ratios: Any) -> Any:
+    """Rounded to whole pixels, of which each side keeps one."""
+    return np.maximum(np.rint(sizes * ratios), 1).astype(np.int64)
 
 
 def with_shorter_side(sizes: Any, side: Any) -> Any:
@@ -137,6 +153,38 @@ def center_crop(
     height, width = height_and_width(size)
     top, left = _centred(images.heights - height), _centred(images.widths - width)
     return followers.move(batch, field, bw.Crop(top, left, height, width, fill))
+
+
+@bw.transform(
+    pure=True,
+    version=1,
+    reads=(),
+    whole_batch=True,
+    releases_gil=True,
+    needs="pixels",
+    refine=uses_named_fields,
+    known_as=("LetterBox",),
+)
+def letterbox(
+    batch: bw.Batch,
+    *,
+    size: Size,
+    fill: Level = 114,
+    enlarge: bool = True,
+    interpolation: bw.Interpolation = "bilinear",
+    field: str = "image",
+    followers: bw.Followers = bw.Followers(),
+) -> bw.Batch:
+    """Scale the image to fit within `size`, and pad it evenly with `fill`, as YOLO does.
+
+    With `enlarge: false`, a small image is only padded.
+    """
+    before, frame = batch[field].shapes[:, :2], height_and_width(size)
+    ratios = (frame / before).min(axis=1, keepdims=True)
+    scaled = times(before, ratios if enlarge else np.minimum(ratios, 1))
+    top, left = ((frame - scaled) // 2).T
+    resize = bw.Resize(scaled[:, 0], scaled[:, 1], interpolation)
+    return followers.move(batch, field, resize, bw.Crop(-top, -left, *frame, fill))
 
 
 def _centred(spare: Any) -> Any:

@@ -1,11 +1,11 @@
-"""Stages that run other stages: at random, once for each view, or by an example's role."""
+"""Stages that run other stages: at random, by epoch, for each view, or by an example's role."""
 
 from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt
 
 import batchwright as bw
 from batchwright.plugins.transforms.pixels import grayscale
@@ -55,6 +55,38 @@ def one_of(
     edges = shares.cumsum()
     choices = np.searchsorted(edges / edges[-1], rng.random(), side="right")
     return _keeping_channels(batch, _route(batch, rng, choices, transforms))
+
+
+def _not_empty(epochs: tuple[int, int | None]) -> tuple[int, int | None]:
+    if epochs[1] is not None and epochs[1] <= epochs[0]:
+        raise ValueError("should be [the first epoch, the epoch after the last]")
+    return epochs
+
+
+@bw.transform(
+    nests=True,
+    by_epoch=True,
+    whole_batch=True,
+    releases_gil=True,
+    cheap=True,
+    refine=lambda given: {"changes_at": [it for it in given["epochs"] if it]},
+)
+def during(
+    batch: bw.Batch,
+    *,
+    rng: bw.Draws,
+    epochs: Annotated[tuple[NonNegativeInt, NonNegativeInt | None], AfterValidator(_not_empty)],
+    transforms: bw.Nested,
+    otherwise: NoStages = (),  # type: ignore[assignment]
+    epoch: int = 0,
+) -> bw.Batch:
+    """Run `transforms` in some `epochs`, and the stages in `otherwise` in all the others.
+
+    Epochs count from 0. `[0, 90]` is the first 90, and `[90, null]` all after them.
+    """
+    first, stop = epochs
+    is_on = first <= epoch and (stop is None or epoch < stop)
+    return (transforms if is_on else otherwise)(batch, rng)
 
 
 @bw.transform(nests=True, by_role=True, whole_batch=True, releases_gil=True)

@@ -4,7 +4,9 @@ from batchwright.plugins.transforms.pixels.blurring import gaussian_blur
 from batchwright.plugins.transforms.pixels.colour import (
     color_jitter,
     grayscale,
+    photometric_distort,
     random_grayscale,
+    random_hsv,
     random_solarize,
 )
 from batchwright.plugins.transforms.pixels.compressing import compress
@@ -21,9 +23,11 @@ __all__ = [
     "compress",
     "gaussian_blur",
     "grayscale",
+    "photometric_distort",
     "rand_augment",
     "random_affine",
     "random_grayscale",
+    "random_hsv",
     "random_solarize",
     "trivial_augment",
 ]

@@ -42,6 +42,62 @@ def color_jitter(
 
 
 @bw.transform(
+    whole_batch=True,
+    releases_gil=True,
+    needs="pixels",
+    moves_pixels=False,
+    known_as=("RandomPhotometricDistort",),
+)
+def photometric_distort(
+    batch: bw.Batch,
+    *,
+    rng: bw.Draws,
+    brightness: UnsignedRange = (0.875, 1.125),
+    contrast: UnsignedRange = (0.5, 1.5),
+    saturation: UnsignedRange = (0.5, 1.5),
+    hue: Range = (-0.05, 0.05),
+    p: Probability = 0.5,
+    field: str = "image",
+) -> bw.Batch:
+    """Change brightness, contrast, saturation, hue and the order of the channels, as SSD does.
+
+    Each of the five is changed with probability `p`. Contrast comes before saturation and hue in
+    half of the images, and after them in the others.
+    """
+    from batchwright.plugins.transforms.pixels.loops.colour import distort
+
+    drawn = np.column_stack([rng.uniform(*it) for it in (brightness, contrast, saturation, hue)])
+    is_on = rng.random(5) < p
+    amounts = np.where(is_on[:, :4], drawn, (1, 1, 1, 0)).astype(np.float32)
+    orders = np.where(rng.random(1) < 0.5, (0, 1, 2, 3), (0, 2, 3, 1))
+    channels = np.where(is_on[:, 4:], rng.choose(3, 3), (0, 1, 2))
+    images = grey_or_rgb(batch[field])
+    return {**batch, field: distort(images, orders, amounts, channels, where=is_on.any(axis=1))}
+
+
+@bw.transform(
+    whole_batch=True, releases_gil=True, needs="pixels", moves_pixels=False, known_as=("RandomHSV",)
+)
+def random_hsv(
+    batch: bw.Batch,
+    *,
+    rng: bw.Draws,
+    hue: Probability = 0.015,
+    saturation: Probability = 0.7,
+    value: Probability = 0.4,
+    field: str = "image",
+) -> bw.Batch:
+    """Add up to `hue` turns either way, and multiply saturation and value, as YOLO does.
+
+    For those two, a number `s` draws a factor from [1 - s, 1 + s]. A grey image has only a value.
+    """
+    from batchwright.plugins.transforms.pixels.loops.colour import change_hsv
+
+    amounts = (rng.uniform(-1, 1, 3) * (hue, saturation, value) + (0, 1, 1)).astype(np.float32)
+    return {**batch, field: change_hsv(grey_or_rgb(batch[field]), amounts)}
+
+
+@bw.transform(
     pure=True,
     version=1,
     reads=(),

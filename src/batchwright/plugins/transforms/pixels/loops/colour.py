@@ -81,21 +81,42 @@ def _from_hue(phase: Any, high: Any, chroma: Any) -> Any:
     return convert(level + 0.5, np.uint8)
 
 
+def _load_hsv(source: Any, at: int) -> Any:
+    """The hue in sixths of a turn, the highest level, and how far the lowest is below that."""
+    red, green, blue = load_rgb(source, at)
+    red, green, blue = floats(red), floats(green), floats(blue)
+    high = maximum(maximum(red, green), blue)
+    chroma = high - minimum(minimum(red, green), blue)
+    lead = where(high == red, green - blue, where(high == green, blue - red, red - green))
+    base = where(high == red, 0, where(high == green, 2, convert(4, np.float32)))
+    return base + lead / maximum(chroma, 1), high, chroma
+
+
+def _store_hsv(target: Any, at: int, sextant: Any, high: Any, chroma: Any) -> None:
+    red, green = _from_hue(sextant + 5, high, chroma), _from_hue(sextant + 3, high, chroma)
+    store_rgb(target, at, red, green, _from_hue(sextant + 1, high, chroma))
+
+
 def _shift_hue(source: Any, target: Any, turns: Any) -> None:
     for at in range(0, source.size, 3 * LANES):
-        red, green, blue = load_rgb(source, at)
-        red, green, blue = floats(red), floats(green), floats(blue)
-        high = maximum(maximum(red, green), blue)
-        chroma = high - minimum(minimum(red, green), blue)
-        lead = where(high == red, green - blue, where(high == green, blue - red, red - green))
-        base = where(high == red, 0, where(high == green, 2, convert(4, np.float32)))
-        sextant = base + lead / maximum(chroma, 1) + np.float32(6) * turns
-        red, green = _from_hue(sextant + 5, high, chroma), _from_hue(sextant + 3, high, chroma)
-        store_rgb(target, at, red, green, _from_hue(sextant + 1, high, chroma))
+        sextant, high, chroma = _load_hsv(source, at)
+        _store_hsv(target, at, sextant + np.float32(6) * turns, high, chroma)
 
 
 @compiled.loop
-def jitter(source: Any, target: Any, order: Any, amounts: Any) -> None:
+def change_hsv(source: Any, target: Any, amounts: Any) -> None:
+    shift, saturation, value = np.float32(6) * amounts[0], amounts[1], amounts[2]
+    if source.shape[2] == 1:
+        blend_with_level(source, target, 0.0, value)
+        return
+    for at in range(0, source.size, 3 * LANES):
+        sextant, high, chroma = _load_hsv(source, at)
+        bright = minimum(high * value, 255)
+        chroma = bright * minimum(chroma * saturation / maximum(high, 1), 1)
+        _store_hsv(target, at, sextant + shift, bright, chroma)
+
+
+def _jitter(source: Any, target: Any, order: Any, amounts: Any) -> None:
     image, is_changed = source, False
     for change in order:
         amount = amounts[change]
@@ -113,6 +134,19 @@ def jitter(source: Any, target: Any, order: Any, amounts: Any) -> None:
         image, is_changed = target, True
     if not is_changed:
         copy(source, target)
+
+
+jitter = compiled.loop(_jitter)
+
+
+@compiled.loop
+def distort(source: Any, target: Any, order: Any, amounts: Any, channels: Any) -> None:
+    _jitter(source, target, order, amounts)
+    first, second, third = channels[0], channels[1], channels[2]
+    if source.shape[2] == 3 and (first, second) != (0, 1):
+        for at in range(0, target.size, 3 * LANES):
+            rgb = load_rgb(target, at)
+            store_rgb(target, at, rgb[first], rgb[second], rgb[third])
 
 
 @compiled.loop
