@@ -104,7 +104,7 @@ def test_a_server_that_asks_for_hours_is_not_waited_for(web, pauses):
     assert not pauses
 
 
-@pytest.mark.parametrize("status", [401, 429, 500])
+@pytest.mark.parametrize("status", [401, 403, 429, 500])
 @pytest.mark.parametrize("name", ["list.txt", "photos.zip", "photos.tar"])
 def test_a_failing_server_is_never_a_broken_sample(web, name, status):
     kind = {"list.txt": "list_file", "photos.tar": "webdataset"}.get(name)

@@ -31,8 +31,6 @@ def with_retries(url: str, request: Callable[[], Result]) -> Result:
     while True:
         try:
             return request()
-        except (DataError, FileNotFoundError, IsADirectoryError):
-            raise
         except Exception as error:  # Each back end has its own types.
             status, headers = _answer_in(error)
             _raise_if_final(error, status)
@@ -51,14 +49,12 @@ def with_retries(url: str, request: Callable[[], Result]) -> Result:
 
 
 def _raise_if_final(error: Exception, status: int | None) -> None:
-    if status in (404, 410):
-        raise FileNotFoundError from error
-    if status == 403:
-        raise PermissionError("the server refuses access (HTTP 403)") from error
-    if status == 401 or (status and isinstance(error, PermissionError)):  # An expired token.
-        raise ConnectionError(f"the server refuses the credentials (HTTP {status})") from error
-    if isinstance(error, PermissionError):
+    if status in (401, 403) or (status and isinstance(error, PermissionError)):
+        raise ConnectionError(f"the server refuses access (HTTP {status})") from error
+    if isinstance(error, DataError | FileNotFoundError | IsADirectoryError | PermissionError):
         raise error
+    if status in (404, 410):
+        raise FileNotFoundError(f"there is no such file (HTTP {status})") from error
 
 
 def _answer_in(error: BaseException | None) -> tuple[int | None, Mapping[str, str]]:
