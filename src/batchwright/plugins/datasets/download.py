@@ -2,21 +2,23 @@
 
 import hashlib
 import os
+import sys
 import uuid
 from pathlib import Path
 
 import batchwright as bw
+from batchwright.storage.retrying import with_retries
 
 _TIMEOUT_SECONDS = 60
-_MOST_BYTES = 1 << 30
+_MOST_BYTES = 1 << 28
 
 
 def fetch(url: str, target: str, md5: str) -> None:
-    from http.client import HTTPException
-    from urllib.request import urlopen
+    from urllib.request import urlopen  # `storage` would need fsspec and aiohttp for this.
 
-    from rich.console import Console
-    from rich.progress import DownloadColumn, Progress
+    def request() -> bytes:
+        with urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
+            return bytes(response.read(_MOST_BYTES))
 
     if os.path.exists(target):
         return
@@ -24,26 +26,16 @@ def fetch(url: str, target: str, md5: str) -> None:
         raise bw.SpecError(
             f"cannot download {url} to {target}: give an http(s) URL and a local folder."
         )
-    partial, digest = Path(f"{target}.{uuid.uuid4().hex}.part"), hashlib.md5(usedforsecurity=False)
-    progress = Progress(
-        *Progress.get_default_columns(), DownloadColumn(), console=Console(stderr=True)
-    )
+    print(f"batchwright: downloading {os.path.basename(target)}", file=sys.stderr)
+    partial = Path(f"{target}.{uuid.uuid4().hex}.part")
     try:
         partial.parent.mkdir(parents=True, exist_ok=True)
-        with (
-            urlopen(url, timeout=_TIMEOUT_SECONDS) as response,
-            partial.open("wb") as file,
-            progress,
-        ):
-            task = progress.add_task(os.path.basename(target), total=response.length)
-            while file.tell() < _MOST_BYTES and (block := response.read(1 << 16)):
-                file.write(block)
-                digest.update(block)
-                progress.advance(task, len(block))
-        if digest.hexdigest() != md5:
-            raise OSError(f"its checksum is {digest.hexdigest()}, not {md5}")
+        data = with_retries(url, request)
+        if (found := hashlib.md5(data, usedforsecurity=False).hexdigest()) != md5:
+            raise OSError(f"its checksum is {found}, not {md5}")
+        partial.write_bytes(data)
         partial.replace(target)
-    except (OSError, HTTPException) as error:
+    except OSError as error:
         raise bw.DataError(
             f"cannot download {url}: {error}. Try again, or save the file as {target} yourself."
         ) from error
