@@ -23,13 +23,12 @@ from batchwright.storage.files import (
 from batchwright.storage.indexes import kept_indexes
 from batchwright.storage.patterns import expand
 from batchwright.storage.ranges import open_file, read_range, read_ranges
-from batchwright.storage.snapshots import Snapshot
-from batchwright.storage.versioning import Version, require_unchanged, version
+from batchwright.storage.versioning import Version, digest_of_files, require_unchanged, version
 
 __all__ = [
     "EncodedFiles",
-    "Snapshot",
     "Version",
+    "digest_of_files",
     "exists",
     "expand",
     "identities",

@@ -6,7 +6,7 @@ from batchwright.data.column import digest_of
 from batchwright.data.encoded import Encoded
 from batchwright.data.texts import Texts
 from batchwright.storage.files import read_each
-from batchwright.storage.snapshots import Snapshot
+from batchwright.storage.versioning import digest_of_files
 
 
 class EncodedFiles(Encoded):
@@ -22,4 +22,4 @@ class EncodedFiles(Encoded):
         return list(read_each(self._paths[self.edges[block] + rows].tolist()))
 
     def digest(self) -> bytes:
-        return digest_of(self._paths.digest(), Snapshot(self._paths).digest)
+        return digest_of(self._paths.digest(), digest_of_files(self._paths))

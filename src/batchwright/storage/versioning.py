@@ -1,8 +1,10 @@
 """Tell whether a file is the one that was seen before, in this run or in an earlier one."""
 
 import zlib
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +13,12 @@ from batchwright.data.column import digest_of
 from batchwright.errors import DataError
 from batchwright.storage import disk, remote
 from batchwright.storage.backends import reading, status_of, statuses_of
+from batchwright.storage.files import versions
 from batchwright.storage.index_store import index_store
 from batchwright.storage.status import Status
 
 _END_BYTES = 1 << 16
+_FILES_AT_ONCE = 1 << 16
 _MIRROR_LOOKS = 64
 _UNKNOWN = "unknown "
 
@@ -38,6 +42,17 @@ def file_versions(locations: Sequence[str]) -> list[Version]:
     return list(map(_version, locations, statuses_of(locations)))
 
 
+def digest_of_files(locations: Iterable[str]) -> bytes:
+    """Bytes that are the same in a later run only if all these files are known to be."""
+    digest, inodes, remaining = b"", array("Q"), iter(locations)
+    while some := list(islice(remaining, _FILES_AT_ONCE)):
+        found = [status or Status(-1, "absent") for status in versions(some)]
+        marks = [(status.size, status.mark, status.nonce) for status in found]
+        digest = digest_of(digest, ascii((some, marks)).encode())
+        inodes.extend(word for status in found for word in status.inode or ())
+    return digest + (_last_rewrite(digest, np.reshape(inodes, (-1, 3))) if inodes else b"")
+
+
 def require_unchanged(location: str, known: Version) -> None:
     status = status_of(location)
     old, new = known.mark.partition("|")[2], _mark(location, status)
@@ -52,7 +67,7 @@ def _version(location: str, status: Status) -> Version:
     """The part of the mark before the bar only tells runs apart."""
     mark = _mark(location, status)
     if status.inode:
-        history = last_rewrite(ascii((location, status.size, mark)).encode(), [status.inode]).hex()
+        history = _last_rewrite(ascii((location, status.size, mark)).encode(), [status.inode]).hex()
     else:
         history = status.nonce and _UNKNOWN + status.nonce
     return Version(status.size, f"{history}|{mark}")
@@ -75,7 +90,7 @@ def _is_mirrored(location: str, old: str, new: str) -> bool:
     return remote.is_http(location) and old in marks
 
 
-def last_rewrite(name: bytes, inodes: Any) -> bytes:
+def _last_rewrite(name: bytes, inodes: Any) -> bytes:
     """Bytes that change if one of these files was rewritten and given its old size and time.
 
     That moves the inode's time of change. So does a new mode, owner or hard link, and only a note

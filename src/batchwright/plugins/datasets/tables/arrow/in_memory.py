@@ -127,7 +127,7 @@ def from_hugging_face(data: Any) -> InMemory:
     # `select`, `shuffle` and `filter` leave the table whole, and only this says which rows count.
     rows = None if data._indices is None else data._indices.column(0).to_numpy().astype(np.int64)
     files = [it["filename"] for it in data.cache_files]
-    version = ascii((data._fingerprint, bw.storage.Snapshot(files).digest)) if files else None
+    version = ascii((data._fingerprint, bw.storage.digest_of_files(files))) if files else None
     return InMemory(data.data, data.features.arrow_schema, rows, version)
 
 
