@@ -72,8 +72,8 @@ class Encoded(Column):
 
     def take(self, rows: Selection) -> "Encoded":
         if isinstance(rows, slice):
-            return _Chosen(self, np.arange(*rows.indices(len(self))))
-        return _Chosen(self, np.flatnonzero(rows) if rows.dtype == bool else rows)
+            rows = np.arange(*rows.indices(len(self)))
+        return _View([self], np.flatnonzero(rows) if rows.dtype == bool else rows)
 
     def values(self) -> list[Any]:
         return self.read(np.arange(len(self)))
@@ -81,10 +81,10 @@ class Encoded(Column):
     @classmethod
     def join(cls, parts: Sequence["Encoded"]) -> "Encoded":
         """The parts end to end, whichever subclasses they are. It reads nothing."""
-        chosen = [part for part in parts if isinstance(part, _Chosen)]
-        if len(chosen) == len(parts) and all(it.whole is chosen[0].whole for it in chosen):
-            return _Chosen(chosen[0].whole, np.concatenate([it.rows for it in chosen]))
-        return _Joined(parts)
+        views = [part for part in parts if isinstance(part, _View) and part.rows is not None]
+        if len(views) == len(parts) and all(it.parts[0] is views[0].parts[0] for it in views):
+            return _View(views[0].parts, np.concatenate([it.rows for it in views]))
+        return _View(parts)
 
     def blocks_of(self, rows: Integers) -> Integers:
         """The block that each row lies in."""
@@ -144,84 +144,60 @@ class Encoded(Column):
 
 
 class _View(Encoded):
-    """Rows of other columns, with the same blocks."""
+    """Several columns end to end, or the given rows of one. It has the same blocks."""
 
-    def read_block(self, block: int, rows: Integers) -> Sequence[Value]:
-        raise TypeError("only the column that holds a block reads it; call `read`")
-
-    def checksum(self) -> bytes:
-        return b"".join(source.checksum() for source in self.sources())
-
-
-class _Chosen(_View):
-    def __init__(self, whole: Encoded, rows: Integers) -> None:
-        self.whole, self.rows = whole, rows
-        self.edges, self.is_remote = whole.edges, whole.is_remote
-        self.reads_whole_blocks = whole.reads_whole_blocks
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def take(self, rows: Selection) -> Encoded:
-        return _Chosen(self.whole, self.rows[rows])
-
-    def digest(self) -> bytes:
-        return digest_of(self.whole.digest(), np.ascontiguousarray(self.rows, np.int64))
-
-    def blocks_of(self, rows: Integers) -> Integers:
-        return self.whole.blocks_of(self.rows[rows])
-
-    def read(self, rows: Integers) -> list[Value]:
-        return self.whole.read(self.rows[rows])
-
-    def expect(self, block: int) -> Callable[[], object] | None:
-        return self.whole.expect(block)
-
-    def sources(self) -> list[Encoded]:
-        return self.whole.sources()
-
-    def with_sources(self, change: Callable[[Encoded], Encoded]) -> Encoded:
-        return _Chosen(self.whole.with_sources(change), self.rows)
-
-
-class _Joined(_View):
-    def __init__(self, parts: Sequence[Encoded]) -> None:
-        self._parts = list(parts)
+    def __init__(self, parts: Sequence[Encoded], rows: Any = None) -> None:
+        self.parts, self.rows = list(parts), rows
         self._starts = np.cumsum([0, *map(len, parts)])
         self._first_blocks = np.cumsum([0, *(len(part.edges) - 1 for part in parts)])
-        self.edges = np.cumsum(np.concatenate([[0], *(np.diff(part.edges) for part in parts)]))
+        self.edges = parts[0].edges
+        if len(parts) > 1:
+            self.edges = np.cumsum(np.concatenate([[0], *(np.diff(it.edges) for it in parts)]))
         self.is_remote = any(part.is_remote for part in parts)
         self.reads_whole_blocks = all(part.reads_whole_blocks for part in parts)
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return int(self._starts[-1]) if self.rows is None else len(self.rows)
+
+    def take(self, rows: Selection) -> Encoded:
+        return super().take(rows) if self.rows is None else _View(self.parts, self.rows[rows])
+
+    def read_block(self, block: int, rows: Integers) -> Sequence[Value]:
+        raise TypeError("only the column that holds a block reads it; call `read`")
 
     def digest(self) -> bytes:
-        return digest_of(*(part.digest() for part in self._parts))
+        rows = b"all" if self.rows is None else np.ascontiguousarray(self.rows, np.int64)
+        return digest_of(*(part.digest() for part in self.parts), rows)
+
+    def checksum(self) -> bytes:
+        return b"".join(source.checksum() for source in self.sources())
 
     def blocks_of(self, rows: Integers) -> Integers:
         blocks = np.empty(len(rows), np.int64)
         for at, places, own in self._by_part(rows):
-            blocks[places] = self._parts[at].blocks_of(own) + self._first_blocks[at]
+            blocks[places] = self.parts[at].blocks_of(own) + self._first_blocks[at]
         return blocks
 
     def read(self, rows: Integers) -> list[Value]:
         found: dict[int, Value] = {}
         for at, places, own in self._by_part(rows):
-            found.update(zip(places.tolist(), self._parts[at].read(own), strict=True))
+            found.update(zip(places.tolist(), self.parts[at].read(own), strict=True))
         return [found[place] for place in range(len(rows))]
 
     def expect(self, block: int) -> Callable[[], object] | None:
         at = int(self._first_blocks.searchsorted(block, "right")) - 1
-        return self._parts[at].expect(block - int(self._first_blocks[at]))
+        return self.parts[at].expect(block - int(self._first_blocks[at]))
 
     def sources(self) -> list[Encoded]:
-        return [source for part in self._parts for source in part.sources()]
+        return [source for part in self.parts for source in part.sources()]
 
     def with_sources(self, change: Callable[[Encoded], Encoded]) -> Encoded:
-        return _Joined([part.with_sources(change) for part in self._parts])
+        return _View([part.with_sources(change) for part in self.parts], self.rows)
 
     def _by_part(self, rows: Integers) -> list[tuple[int, Integers, Integers]]:
+        """For each part that has some of the rows: its number, their places, and its own rows."""
+        if self.rows is not None:
+            return [(0, np.arange(len(rows)), self.rows[rows])]
         parts = np.searchsorted(self._starts, rows, "right") - 1
         places = {at: np.flatnonzero(parts == at) for at in np.unique(parts).tolist()}
         return [(at, its, rows[its] - self._starts[at]) for at, its in places.items()]
