@@ -2,7 +2,6 @@
 
 import sys
 from functools import partial
-from importlib import import_module
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, WithJsonSchema
@@ -170,21 +169,18 @@ def batchwright_dataset(data: Any, spec: Any) -> partial[Any] | None:
 
 
 def open_parquet(path: str | list[str]) -> TableSource:
-    _require_pyarrow("parquet")
     from batchwright.plugins.datasets.tables.arrow.parquet import ParquetFiles
 
     return ParquetFiles([path] if isinstance(path, str) else path, PARQUET_ENDINGS)
 
 
 def open_jsonl(path: str | list[str], encoding: str | None) -> TableSource:
-    _require_pyarrow("jsonl")
     from batchwright.plugins.datasets.tables.arrow.json_lines import JsonLines
 
     return JsonLines(bw.storage.expand(path, JSONL_ENDINGS), encoding)
 
 
 def _open_object(data: Any) -> TableSource:
-    _require_pyarrow("table")
     from batchwright.plugins.datasets.tables.arrow import in_memory
 
     if _is_hugging_face(data):
@@ -214,12 +210,3 @@ def _is_a(data: Any, module: str, name: str) -> bool:
     """Without importing the library. A user's own module may have its name."""
     kind = getattr(sys.modules.get(module), name, None)
     return isinstance(kind, type) and isinstance(data, kind)
-
-
-def _require_pyarrow(name: str) -> None:
-    try:
-        import_module("pyarrow.parquet")
-    except ImportError as error:
-        raise bw.SpecError(
-            f"`{name}` needs pyarrow ({error}). Run: pip install 'batchwright[parquet]'"
-        ) from error
