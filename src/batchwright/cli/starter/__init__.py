@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import Annotated
 
@@ -20,6 +22,12 @@ from batchwright.registry.spec import escape, resolve
 RecipeName = StrEnum("RecipeName", "basic none trivial_augment deit simclr dino")
 TargetKind = StrEnum("TargetKind", "class multi_label number")
 
+_OPTIONS = {
+    "label_column": "--label",
+    "image_column": "--file-column",
+    "path_column": "--file-column",
+    "target": "--target",
+}
 _SIGNS_OF_MISREADING = {
     "unused-labels": "Give init the folder that holds both, with the labels in a CSV table; or "
     "pass --label none.",
@@ -67,7 +75,7 @@ def init(
         raise SpecError(f"--label-pattern is not a regular expression: {error}.") from error
     folder = os.path.dirname(os.path.abspath(out))
     storage.recheck_archives()
-    with progress("Looking at the data"):
+    with progress("Looking at the data"), _naming_options():
         kind = target and target.value
         hints = Hints(label, label_pattern, kind, file_column, images, masks, recipe.value, size)
         download = Download.at(resolve(escape(data), os.getcwd()), hints)
@@ -90,6 +98,17 @@ def init(
         say(f"{text}\nWrote {out}. {sizes}")
     for problem in problems:
         print_problem(problem, stderr=out == "-")
+
+
+@contextmanager
+def _naming_options() -> Iterator[None]:
+    """A dataset's errors name its arguments, which the user of `init` sets by options."""
+    try:
+        yield
+    except BatchwrightError as error:
+        message = str(error).removeprefix("spec: dataset: ")
+        options = [f"`{key}` is {it}" for key, it in _OPTIONS.items() if f"`{key}`" in message]
+        raise DataError(message + f" For init, {some_of(options)}." * bool(options)) from error
 
 
 def _recognise(download: Download) -> Guess:

@@ -8,7 +8,7 @@ import numpy as np
 
 from batchwright import registry
 from batchwright.cli.starter.stages import ChosenStages, choose_stages
-from batchwright.errors import BatchwrightError, DataError, SpecError, some_of
+from batchwright.errors import DataError, SpecError, some_of
 from batchwright.inspection.folders import has_field, open_dataset
 from batchwright.pipelines.sampling.index import Index
 from batchwright.pipelines.sampling.splits import open_split
@@ -20,12 +20,6 @@ Keys = dict[str, Any]
 
 _FEWEST_TO_SPLIT = 20
 _MOST_LISTS = 16
-_OPTIONS = {
-    "label_column": "--label",
-    "image_column": "--file-column",
-    "path_column": "--file-column",
-    "target": "--target",
-}
 
 
 class EpisodeShape(NamedTuple):
@@ -39,7 +33,7 @@ def make_spec(
     """The spec, with paths that start at `folder`, and notes on what was chosen."""
     hints = download.hints
     datasets = {it: as_written(guess.datasets[it], folder) for it in _in_order(guess.datasets)}
-    indexes = {split: _open(guess.datasets[split]) for split in datasets}
+    indexes = {split: open_dataset(guess.datasets[split]) for split in datasets}
     stages = choose_stages(indexes["train"], guess, hints)
     notes = [*guess.notes, *stages.notes]
     labelled = [it for it in datasets if any(has_field(indexes[it], f) for f in guess.fields)]
@@ -86,15 +80,6 @@ def make_spec(
 
 def _in_order(splits: Keys) -> list[str]:
     return sorted(splits, key=lambda it: (it != "train", it != "valid"))
-
-
-def _open(dataset: Keys) -> Index:
-    try:
-        return open_dataset(dataset)
-    except BatchwrightError as error:
-        message = str(error).removeprefix("spec: dataset: ")
-        options = [f"`{key}` is {it}" for key, it in _OPTIONS.items() if f"`{key}`" in message]
-        raise DataError(message + f" For init, {some_of(options)}." * bool(options)) from error
 
 
 def _refuse_unread_labels(download: Download) -> None:

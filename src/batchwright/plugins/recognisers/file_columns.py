@@ -8,10 +8,8 @@ from typing import Any
 
 import batchwright as bw
 from batchwright.plugins.datasets.listings import clean_path
-from batchwright.plugins.datasets.tables import read_columns
+from batchwright.plugins.recognisers.cells import Columns, Heading, read_columns
 from batchwright.plugins.recognisers.folders import IMAGES, images_folder
-
-Heading = str | int
 
 _ROWS_MATCHED = 200
 
@@ -22,7 +20,7 @@ class ImageTable:
 
     file: str
     dataset: dict[str, Any]
-    columns: dict[Heading, list[str]]
+    columns: Columns
     file_column: Heading
     root: str
     template: str
@@ -52,10 +50,10 @@ class ImageFinder:
                 self._places[stem].append((start + folder, ending))
 
     def table_in(self, file: str) -> ImageTable | None:
-        read = read_columns(self._download.location(file), lambda it: any(self._roots(it)))
+        dataset, read = read_columns(self._download.location(file), lambda it: any(self._roots(it)))
         columns = {  # Not those that are empty, or that pandas wrote to number the rows.
             name: cells
-            for name, cells in read.columns.items()
+            for name, cells in read.items()
             if any(cells) and name != "" and not str(name).startswith("Unnamed: ")
         }
         asked = self._download.hints.file_column
@@ -66,9 +64,7 @@ class ImageFinder:
             for start, cells in self._spellings(columns, name):
                 if place := self._place(file, cells):
                     root, ending = place
-                    table = ImageTable(
-                        file, read.dataset, columns, name, root, f"{start}{{}}{ending}"
-                    )
+                    table = ImageTable(file, dataset, columns, name, root, f"{start}{{}}{ending}")
                     found.setdefault(tuple(root + it + ending for it in cells), table)
                     break
         if len(found) > 1:
@@ -85,9 +81,7 @@ class ImageFinder:
                 )
         return next(iter(found.values()), None)
 
-    def _spellings(
-        self, columns: dict[Heading, list[str]], name: Heading
-    ) -> Iterator[tuple[str, list[str]]]:
+    def _spellings(self, columns: Columns, name: Heading) -> Iterator[tuple[str, list[str]]]:
         """The column's first cells: alone, and in each folder that another column may give."""
         yield "", (cells := columns[name][:_ROWS_MATCHED])
         for other in columns if any(self._roots(cells[0])) else ():

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Collection
 
 import batchwright as bw
-from batchwright.plugins.datasets.tables import find_heading
-from batchwright.plugins.recognisers.file_columns import Heading, ImageTable
+from batchwright.plugins.recognisers.cells import Heading, find_heading
+from batchwright.plugins.recognisers.file_columns import ImageTable
 from batchwright.storage.lines import LABEL_COLUMNS
 
 _FEWEST_TO_JUDGE = 10

@@ -12,7 +12,7 @@ from typing import Any
 
 import batchwright as bw
 from batchwright.plugins.datasets.folders import IMAGE_EXTENSIONS
-from batchwright.plugins.datasets.tables import read_columns
+from batchwright.plugins.datasets.tables.components import open_parquet
 from batchwright.storage.lines import LABEL_COLUMNS
 
 _MEMBERS_READ = 200
@@ -26,22 +26,27 @@ def parquet(download: bw.Download) -> bw.Guess | None:
     if not files or hints.label == "folders":
         return None
     guess, first = bw.Guess("Parquet files"), _first(files)
-    table = read_columns(download.location(first))
-    if not (image := hints.file_column or table.image):
+    table = open_parquet(download.location(first))
+    image = (
+        table.require(named, "--file-column")
+        if (named := hints.file_column)
+        else table.usual_image()
+    )
+    others = {name: table.has_bytes(at) for at, name in enumerate(table.headings) if at != image}
+    plain = [name for name, has_bytes in others.items() if not has_bytes]
+    if image is None:
         raise bw.DataError(
-            f"{first} has no column of images: none of {bw.some_of(list(table.columns), 20)} holds "
-            "pictures or is named like a file. If one names the files, pass it to --file-column."
+            f"{first} has no column of images: none of {bw.some_of(plain, 20)} holds pictures or "
+            "is named like a file. If one names the files, pass it to --file-column."
         )
-    _take_a_mask(guess, (it for it in table.bytes_columns if it != image))
-    others = [str(it) for it in table.columns if it != image]
-    others += re.findall(r"([^/=]+)=[^/]*/", first)
-    if not (hints.label or table.label or "label" not in guess.fields or "label" in others):
-        if likely := [it for it in others if "label" in it.lower()]:
+    _take_a_mask(guess, filter(others.get, others))
+    if not hints.label and "label" in guess.fields and table.usual_label(image) is None:
+        if likely := [it for it in plain if "label" in it.lower()]:
             raise bw.UnclearLabelsError(
                 f"{first}: cannot tell which column holds the labels. Pass one of "
                 f"{bw.some_of(likely, 20)} to --label, or pass --label none."
             )
-        _offer(guess, others)
+        _offer(guess, plain)
     options: dict[str, Any] = {"label_column": hints.label_column or False} if hints.label else {}
     options |= {"image_column": hints.file_column} if hints.file_column else {}
     options |= {"target": hints.target} if hints.target else {}

@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 import batchwright as bw
-from batchwright.plugins.datasets.tables import find_heading, read_columns
 from batchwright.plugins.recognisers import label_columns as columns
-from batchwright.plugins.recognisers.file_columns import Heading, ImageFinder, ImageTable
+from batchwright.plugins.recognisers.cells import Heading, find_heading, read_columns
+from batchwright.plugins.recognisers.file_columns import ImageFinder, ImageTable
 from batchwright.plugins.recognisers.folders import IMAGES, add_folder, split_folders, top_folders
 
 TABLES = (".csv", ".tsv", ".jsonl", ".txt", ".lst", ".list")
@@ -32,7 +32,7 @@ def tables_beside_images(download: bw.Download) -> bw.Guess | None:
     if submission:
         guess.notes.append(f"{submission} shows the form of an answer, and holds no labels.")
         with suppress(bw.DataError):
-            submitted = list(read_columns(download.location(submission)).columns)
+            submitted = list(read_columns(download.location(submission))[1])
     folders = {} if download.named else split_folders(download, guess)
     tests = [it for it in top_folders(download.folders(*IMAGES)) if bw.split_of(it) == "test"]
     if download.named and len(tests) == 1 and bw.split_of(tables["train"].root) == "train":

@@ -2,7 +2,7 @@
 
 import sys
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, WithJsonSchema
 
@@ -13,6 +13,9 @@ from batchwright.plugins.datasets.tables.source import TableSource
 from batchwright.plugins.datasets.tables.text import CellFormat, CsvFile, ListFile
 from batchwright.storage.lines import read_json
 from batchwright.storage.split_files import is_json, labelled_images
+
+if TYPE_CHECKING:
+    from batchwright.plugins.datasets.tables.arrow.source import ArrowSource
 
 Column = NonNegativeInt | str
 NamedColumn = str | Literal[False] | None
@@ -119,7 +122,7 @@ def jsonl(
 
     The keys are the columns, and the other arguments are those of `parquet`.
     """
-    source = partial(open_jsonl, path, encoding)
+    source = partial(_open_jsonl, path, encoding)
     return read_table(source, root, image_column, label_column, target, classes, keep)
 
 
@@ -168,13 +171,13 @@ def batchwright_dataset(data: Any, spec: Any) -> partial[Any] | None:
     return partial(table, data=data, root=getattr(loads[0], "root", None) if loads else None)
 
 
-def open_parquet(path: str | list[str]) -> TableSource:
+def open_parquet(path: str | list[str]) -> "ArrowSource":
     from batchwright.plugins.datasets.tables.arrow.parquet import ParquetFiles
 
     return ParquetFiles([path] if isinstance(path, str) else path, PARQUET_ENDINGS)
 
 
-def open_jsonl(path: str | list[str], encoding: str | None) -> TableSource:
+def _open_jsonl(path: str | list[str], encoding: str | None) -> TableSource:
     from batchwright.plugins.datasets.tables.arrow.json_lines import JsonLines
 
     return JsonLines(bw.storage.expand(path, JSONL_ENDINGS), encoding)

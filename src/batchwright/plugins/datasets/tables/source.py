@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,6 @@ import batchwright as bw
 from batchwright.storage.lines import LABEL_COLUMNS, plain_name
 
 Integers = NDArray[np.int64]
-Heading = TypeVar("Heading")
 
 PATH_NAMES = (
     *("path", "filepath", "image_path", "img_path"),
@@ -79,15 +78,8 @@ class TableSource(ABC):
     def field(self, at: int, root: str | None) -> Any:
         """A column as `bw.Table` takes it."""
 
-    @abstractmethod
-    def texts(self, at: int) -> list[str]:
-        """A column as a person would read it."""
-
     def close(self) -> None:  # noqa: B027  Most have nothing to release.
         """Release what `load` took, beyond the columns that were given out."""
-
-    def has_bytes(self, at: int) -> bool:
-        return False
 
     def find(self, choices: Iterable[str], among: Container[int] | None = None) -> int | None:
         """The first of these columns that exists. Letter case and punctuation need not match."""
@@ -131,9 +123,3 @@ class TableSource(ABC):
         for at, heading in enumerate(self.headings):
             positions.setdefault(plain_name(heading), []).append(at)
         return positions
-
-
-def find_heading(name: object, headings: Iterable[Heading]) -> Heading | None:
-    """The heading that is spelled like this, or else the first that differs only in form."""
-    alike = [it for it in headings if plain_name(str(it)) == plain_name(str(name))]
-    return next((it for it in alike if it == name), alike[0] if alike else None)

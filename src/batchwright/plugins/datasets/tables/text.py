@@ -109,9 +109,6 @@ class _TextSource(TableSource):
     def field(self, at: int, root: str | None) -> Any:
         return self._columns[at]
 
-    def texts(self, at: int) -> list[str]:
-        return self._columns[at].tolist()
-
     def _parsed(
         self, codes: Integers, cells: list[str], dtype: str, usual: Literal["."] | None
     ) -> NDArray[Any]:
@@ -262,8 +259,10 @@ class ListFile(_TextSource):
 
     def load(self, image: int | None, labels: list[int], others: Iterable[int]) -> None:
         """All is read already, since only the whole list shows whether it has labels."""
-        codes, cells = self._labels[1]
-        self._columns = {0: self._paths.build(), 1: bw.Texts.of(cells)[codes]}
+
+    def cells(self) -> tuple[list[str], list[str]]:
+        codes, labels = self._labels[1]
+        return self._paths.build().tolist(), [labels[code] for code in codes]
 
 
 def _path_and_label(line: str) -> tuple[str, str]:

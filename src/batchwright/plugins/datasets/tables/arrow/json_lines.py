@@ -45,9 +45,11 @@ class JsonLines(ArrowSource):
     def read(self, names: list[str], late: list[str], label: list[str]) -> dict[str, Any]:
         return {name: self._column(name, name in label) for name in names}
 
+    def values(self, name: str) -> list[Any]:
+        return list(map(self._values[name].get, range(len(self.numbers))))
+
     def _column(self, name: str, is_label: bool) -> pa.ChunkedArray:
-        by_row = self._values[name]
-        values = list(map(by_row.get, range(len(self.numbers))))
+        by_row, values = self._values[name], self.values(name)
         if is_label and len(by_row) < len(values):
             row = next(row for row in range(len(values)) if row not in by_row)
             raise bw.DataError(

@@ -1,6 +1,5 @@
 """What Parquet, JSON Lines and tables in memory have in common: columns with Arrow types."""
 
-import json
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
@@ -108,21 +107,9 @@ class ArrowSource(TableSource):
             return images.paths(self, name, column, root)
         return fields.to_field(column)
 
-    def texts(self, at: int) -> list[str]:
-        column = self._columns[at]
-        values = column if isinstance(column, list) else column.to_pylist()
-        names = dict(enumerate(class_names(self.schema, self.headings[at]) or ()))
-        return [_as_text(names.get(it, it) if isinstance(it, int) else it) for it in values]
-
     def close(self) -> None:
         self._columns.clear()
         pa.default_memory_pool().release_unused()  # It would hold more than the table takes.
-
-
-def _as_text(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    return json.dumps(value, default=str)
 
 
 def _is_kept(field: pa.Field) -> bool:

@@ -1,9 +1,8 @@
 """Any table's columns as text."""
 
 import pytest
-from arrow_support import datasets, png
 
-from batchwright.plugins.datasets.tables import find_heading, read_columns
+from batchwright.plugins.recognisers.cells import find_heading, read_columns
 
 FILES, PETS = ["a.png", "b.png"], ["cat", "dog"]
 
@@ -15,7 +14,7 @@ FILES, PETS = ["a.png", "b.png"], ["cat", "dog"]
         ("t.csv", ",photo\n0,a.png\n1,b.png", {}, {"photo": FILES}),
         ("t.csv", "Pets\na.png,cat\nb.png,dog", {"header": False}, {0: FILES, 1: PETS}),
         ("t.txt", "a.png cat\nb.png dog", {"type": "list_file"}, {0: FILES, 1: PETS}),
-        ("t.txt", "a.png\nb.png", {"type": "list_file"}, {0: FILES}),
+        ("t.txt", "a.png\nb.png", {"type": "list_file"}, {0: FILES, 1: ["", ""]}),
         (
             "t.txt",
             "1 a.png\n2 b.png",
@@ -32,21 +31,13 @@ FILES, PETS = ["a.png", "b.png"], ["cat", "dog"]
 )
 def test_text_files(tmp_path, name, text, dataset, columns):
     (path := tmp_path / name).write_text(text)
-    found = read_columns(str(path))
-    assert found.dataset == {"type": "csv", "path": str(path)} | dataset
-    assert found.columns == columns
+    start = {"type": "csv", "path": str(path)} | dataset
+    assert read_columns(str(path)) == (start, columns)
 
 
 def test_the_caller_says_which_cells_name_files(tmp_path):
     (path := tmp_path / "t.csv").write_text("a,cat\nb,dog\n")
-    assert read_columns(str(path), {"a", "b"}.__contains__).columns == {0: ["a", "b"], 1: PETS}
-
-
-def test_parquet(tmp_path):
-    features = datasets.Features(shot=datasets.Image(), kind=datasets.ClassLabel(names=PETS))
-    data = datasets.Dataset.from_dict({"shot": [png()], "kind": [1]}, features)
-    data.to_parquet(path := tmp_path / "a.parquet")
-    assert read_columns(str(path))[1:] == ({"kind": ["dog"]}, "shot", "kind", ["shot"])
+    assert read_columns(str(path), {"a", "b"}.__contains__)[1] == {0: ["a", "b"], 1: PETS}
 
 
 def test_a_heading_is_found_in_any_form():
