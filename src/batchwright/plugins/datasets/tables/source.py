@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import batchwright as bw
-from batchwright.storage.lines import LABEL_COLUMNS, plain_name
+from batchwright.storage.lines import plain_name
 
 Integers = NDArray[np.int64]
 
@@ -45,6 +45,8 @@ class TableSource(ABC):
     """The row at which each part starts, and the count of rows. Set by `load` at the latest."""
     numbers: Integers
     """Each row's number in its part, as an error gives it. Set with `edges`."""
+    has_files = True
+    """Whether the parts are files, from whose folders relative paths start."""
     image_option = "image_column"
 
     @abstractmethod
@@ -101,9 +103,6 @@ class TableSource(ABC):
             raise bw.DataError(f"{self.parts[0]} has no column {choice!r} for `{option}`. {advice}")
         return found
 
-    def named_label(self, among: Container[int] | None = None) -> int | None:
-        return self.find(LABEL_COLUMNS, among)
-
     def unclear(self, columns: list[int], what: str, option: str) -> bw.DataError:
         choices = [self.headings[at] or at for at in columns]
         return bw.DataError(
@@ -111,11 +110,12 @@ class TableSource(ABC):
             f"of {bw.some_of(choices, 20)}, or to false."
         )
 
-    def part_of(self, row: int) -> str:
-        return self.parts[int(self.edges.searchsorted(row, "right")) - 1]
-
     def place(self, row: int) -> str:
-        return f"{self.part_of(row)}:{self.numbers[row]}"
+        return f"{self.parts[int(self.edges.searchsorted(row, 'right')) - 1]}:{self.numbers[row]}"
+
+    def identities(self, name: str) -> tuple[Sequence[str], Integers]:
+        """A name for each part and a number for each row, which together name a column's value."""
+        return self.parts, self.numbers
 
     @cached_property
     def _by_plain_name(self) -> dict[str, list[int]]:

@@ -22,7 +22,7 @@ from batchwright.plugins.datasets.tables.source import (
     StoredLabels,
     TableSource,
 )
-from batchwright.storage.lines import Row, entries
+from batchwright.storage.lines import LABEL_COLUMNS, Row, entries
 
 _ROWS_AT_ONCE = 1 << 16
 _PATH_NAMES = (*PATH_NAMES, "image_id", "id")
@@ -171,7 +171,7 @@ class CsvFile(_TextSource):
         return next((at for at, cell in enumerate(self._first_row) if is_file_name(cell)), 0)
 
     def usual_label(self, image: int | None) -> int | None:
-        if (found := self.named_label()) is not None:
+        if (found := self.find(LABEL_COLUMNS)) is not None:
             return found
         has_header = any(self.headings)
         top = self.headings if has_header else self._first_row

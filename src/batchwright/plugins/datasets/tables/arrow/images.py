@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +12,8 @@ from numpy.typing import NDArray
 import batchwright as bw
 from batchwright.plugins.datasets.listings import clean_path, existing
 from batchwright.plugins.datasets.tables.arrow import fields
-from batchwright.plugins.datasets.tables.arrow.pillow import InMode
-from batchwright.plugins.datasets.tables.arrow.schemas import image_mode
-
-if TYPE_CHECKING:
-    from batchwright.plugins.datasets.tables.arrow.source import ArrowSource
+from batchwright.plugins.datasets.tables.arrow.pillow import in_mode
+from batchwright.plugins.datasets.tables.source import TableSource
 
 _IN_ARCHIVE = re.compile(r"(?:zip|tar)://(.*)::(.*)")  # As Hugging Face names a member.
 
@@ -30,7 +27,7 @@ class Stored(NamedTuple):
 
 
 def path_and_image(
-    source: "ArrowSource", name: str, column: Any, root: str | None
+    source: TableSource, name: str, column: Any, root: str | None, mode: str | None
 ) -> dict[str, Any]:
     if isinstance(column, pa.ChunkedArray) and fields.is_text(column.type):
         return {"path": paths(source, name, column, root)}
@@ -39,24 +36,13 @@ def path_and_image(
             f"{source.parts[0]}: the column {name!r} holds neither paths nor images. Set "
             "`image_column` to another, or to false."
         )
-    held = _held(source, name, column, root)
+    held = bytes_or_paths(source, name, column, root)
     path = held if isinstance(held, bw.Texts) else _row_names(source, name, column.paths)
-    image = _in_mode(source, name, held)
+    image = in_mode(held, mode)
     return {"path": path} if image is path else {"path": path, "image": image}
 
 
-def bytes_or_paths(source: "ArrowSource", name: str, column: Stored, root: str | None) -> Any:
-    return _in_mode(source, name, _held(source, name, column, root))
-
-
-def _in_mode(source: "ArrowSource", name: str, held: bw.Texts | bw.Encoded) -> Any:
-    if not (mode := image_mode(source.schema, name)):
-        return held
-    encoded = bw.storage.EncodedFiles(held) if isinstance(held, bw.Texts) else held
-    return encoded.with_sources(lambda it: InMode(it, mode))
-
-
-def _held(source: "ArrowSource", name: str, column: Stored, root: str | None) -> Any:
+def bytes_or_paths(source: TableSource, name: str, column: Stored, root: str | None) -> Any:
     if column.paths is None or column.has_bytes.all():
         return column.encoded
     rows = np.flatnonzero(~column.has_bytes & column.paths.is_valid().to_numpy())
@@ -70,15 +56,8 @@ def _held(source: "ArrowSource", name: str, column: Stored, root: str | None) ->
     return bw.Encoded.join([column.encoded, bw.storage.EncodedFiles(files)]).take(order)
 
 
-def _shared_folder(source: "ArrowSource") -> str:
-    if not source.has_files:
-        return ""
-    shared = os.path.commonprefix(list(source.parts))  # noqa: RUF071  It is cut at a slash.
-    return shared[: shared.rfind("/") + 1]
-
-
 def paths(
-    source: "ArrowSource", name: str, column: pa.ChunkedArray, root: str | None, rows: Any = None
+    source: TableSource, name: str, column: pa.ChunkedArray, root: str | None, rows: Any = None
 ) -> bw.Texts:
     """The files that a column names, all of which exist. `rows` says which rows it has."""
     rows = np.arange(len(column)) if rows is None else rows
@@ -86,7 +65,11 @@ def paths(
         place = source.place(rows[pc.index(column.is_null(), True).as_py()])
         raise bw.DataError(f"{place}: this row has no {name!r}. Fill it in, or remove the row.")
     prefix = (
-        f"{root}/" if root else _shared_folder(source) if source.has_files else f"{os.getcwd()}/"
+        f"{root}/"
+        if root
+        else bw.shared_folder(source.parts)
+        if source.has_files
+        else f"{os.getcwd()}/"
     )
     builder, cuts = bw.TextsBuilder(), rows.searchsorted(source.edges).tolist()
     for part, start, stop in zip(source.parts, cuts, cuts[1:], strict=False):
@@ -104,9 +87,9 @@ def _path(text: str, folder: str) -> str:
     return bw.storage.join(folder, clean_path(text)) if folder else clean_path(text)
 
 
-def _row_names(source: "ArrowSource", name: str, stored: pa.ChunkedArray | None) -> bw.Texts:
+def _row_names(source: TableSource, name: str, stored: pa.ChunkedArray | None) -> bw.Texts:
     """Such as `train.parquet#17`, with `:cat.jpg` after it if the image has a name of its own."""
-    prefix, text = _shared_folder(source), pa.large_string()
+    prefix, text = bw.shared_folder(source.parts), pa.large_string()
     wholes, numbers = source.identities(name)
     names, joint = [], pa.scalar("", text)
     for whole, start, stop in zip(wholes, source.edges, source.edges[1:], strict=False):

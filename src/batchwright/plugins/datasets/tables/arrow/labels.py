@@ -1,7 +1,7 @@
 """Labels and class names from a typed column."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +11,12 @@ from numpy.typing import NDArray
 import batchwright as bw
 from batchwright.plugins.datasets.tables.arrow import fields
 from batchwright.plugins.datasets.tables.arrow.schemas import class_names, is_categorical
-from batchwright.plugins.datasets.tables.source import StoredLabels
-
-if TYPE_CHECKING:
-    from batchwright.plugins.datasets.tables.arrow.source import ArrowSource
+from batchwright.plugins.datasets.tables.source import StoredLabels, TableSource
 
 
-def stored_labels(source: "ArrowSource", name: str, column: Any, are_lists: bool) -> StoredLabels:
+def stored_labels(
+    source: TableSource, schema: pa.Schema, name: str, column: Any, are_lists: bool
+) -> StoredLabels:
     """Each different value is written as a CSV file would have it."""
     if isinstance(column, list):
         raise _unfit(source, name, "are not all numbers, nor all text")
@@ -29,7 +28,7 @@ def stored_labels(source: "ArrowSource", name: str, column: Any, are_lists: bool
     if are_lists:
         rows = np.arange(len(column)).repeat(pc.list_value_length(column).fill_null(0).to_numpy())
         column = pc.list_flatten(column)
-    stored, categories = class_names(source.schema, name), _categories(source, name, column)
+    stored, categories = class_names(schema, name), _categories(schema, name, column)
     column = fields.plain(column)
     if pa.types.is_null(column.type) or pa.types.is_boolean(column.type):
         column = column.cast(pa.int8())
@@ -64,7 +63,7 @@ def _problem(value: Any, stored: list[str] | None) -> str | None:
     return None
 
 
-def targets(source: "ArrowSource", name: str, column: Any) -> NDArray[np.float32]:
+def targets(source: TableSource, name: str, column: Any) -> NDArray[np.float32]:
     numbers = column if isinstance(column, list) else fields.to_field(column)
     if not (isinstance(numbers, np.ndarray) and numbers.dtype.kind in "biuf"):
         raise _unfit(source, name, "are not numbers, nor lists of them of one length. Convert them")
@@ -77,7 +76,7 @@ def targets(source: "ArrowSource", name: str, column: Any) -> NDArray[np.float32
     return numbers
 
 
-def _unfit(source: "ArrowSource", name: str, problem: str) -> bw.DataError:
+def _unfit(source: TableSource, name: str, problem: str) -> bw.DataError:
     return bw.DataError(
         f"{source.parts[0]}: the labels in {name!r} {problem}. Or set `label_column` to another "
         "column, or to false."
@@ -88,13 +87,13 @@ def _written(value: Any) -> str:
     return value.strip() or "-1" if isinstance(value, str) else str(int(value))
 
 
-def _categories(source: "ArrowSource", name: str, column: pa.ChunkedArray) -> list[str] | None:
+def _categories(schema: pa.Schema, name: str, column: pa.ChunkedArray) -> list[str] | None:
     """The names in a categorical column, in their order, if all its files agree on them."""
     kind = column.type
     if not (pa.types.is_dictionary(kind) and fields.is_text(kind)):
         return None
     first = column.chunk(0).dictionary
     agree = all(chunk.dictionary.equals(first) for chunk in column.chunks)
-    if not (agree and is_categorical(source.schema, name)):
+    if not (agree and is_categorical(schema, name)):
         return None
     return [it for it in dict.fromkeys(map(_written, first.to_pylist())) if it != "-1"]

@@ -23,9 +23,15 @@ def lossless_file(image: Image.Image) -> bytes:
     return file.getvalue()
 
 
-class InMode(bw.Encoded):
-    """Another column's images, converted to a mode as Hugging Face's `Image(mode=...)` does."""
+def in_mode(images: bw.Texts | bw.Encoded, mode: str | None) -> bw.Texts | bw.Encoded:
+    """Files or bytes, converted to a mode as Hugging Face's `Image(mode=...)` does."""
+    if not mode:
+        return images
+    encoded = bw.storage.EncodedFiles(images) if isinstance(images, bw.Texts) else images
+    return encoded.with_sources(lambda it: _Converted(it, mode))
 
+
+class _Converted(bw.Encoded):
     def __init__(self, stored: bw.Encoded, mode: str) -> None:
         super().__init__(
             np.diff(stored.edges),

@@ -12,25 +12,24 @@ from numpy.typing import NDArray
 import batchwright as bw
 from batchwright.plugins.datasets.tables.arrow import fields, images, labels
 from batchwright.plugins.datasets.tables.arrow.images import Stored
+from batchwright.plugins.datasets.tables.arrow.pillow import in_mode
 from batchwright.plugins.datasets.tables.arrow.schemas import (
     class_names,
     holds_bytes,
+    image_mode,
     may_be_images,
 )
 from batchwright.plugins.datasets.tables.source import (
     PATH_NAMES,
-    Integers,
     StoredLabels,
     TableSource,
 )
+from batchwright.storage.lines import LABEL_COLUMNS
 
 _BYTES_NAMES = ("image", "img", "image_bytes", "jpg", "jpeg", "png", "webp", "bytes", "content")
 
 
 class ArrowSource(TableSource):
-    has_files = True
-    """Whether the parts are files, from whose folders relative paths start."""
-
     def __init__(self, parts: Sequence[str], schema: pa.Schema) -> None:
         require_distinct_columns(schema.names, parts[0])
         self.parts, self.schema, self.headings = parts, schema, schema.names
@@ -38,10 +37,6 @@ class ArrowSource(TableSource):
     @abstractmethod
     def read(self, names: list[str], late: list[str], label: list[str]) -> dict[str, Any]:
         """Those in `late` as `Stored`, and the others as a `pa.ChunkedArray` or else a list."""
-
-    def identities(self, name: str) -> tuple[Sequence[str], Integers]:
-        """A name for each part and a number for each row, which together name a value."""
-        return self.parts, self.numbers
 
     def count_rows(self, sizes: Sequence[int]) -> None:
         self.edges = np.cumsum([0, *sizes])
@@ -62,7 +57,9 @@ class ArrowSource(TableSource):
         return self._only(structs or with_bytes, "images", "image") if found is None else found
 
     def usual_label(self, image: int | None) -> int | None:
-        found = self.named_label([at for at in range(len(self.schema)) if not self.has_bytes(at)])
+        found = self.find(
+            LABEL_COLUMNS, [at for at in range(len(self.schema)) if not self.has_bytes(at)]
+        )
         if found is not None:
             return found
         typed = [at for at, name in enumerate(self.headings) if class_names(self.schema, name)]
@@ -89,10 +86,13 @@ class ArrowSource(TableSource):
         self._columns = {at: read[self.headings[at]] for at in chosen}
 
     def images(self, at: int, root: str | None) -> dict[str, Any]:
-        return images.path_and_image(self, self.headings[at], self._columns[at], root)
+        name, column = self.headings[at], self._columns[at]
+        return images.path_and_image(self, name, column, root, image_mode(self.schema, name))
 
     def labels(self, at: int, are_lists: bool) -> StoredLabels:
-        return labels.stored_labels(self, self.headings[at], self._columns[at], are_lists)
+        return labels.stored_labels(
+            self, self.schema, self.headings[at], self._columns[at], are_lists
+        )
 
     def targets(self, at: int) -> NDArray[np.float32]:
         return labels.targets(self, self.headings[at], self._columns[at])
@@ -100,7 +100,8 @@ class ArrowSource(TableSource):
     def field(self, at: int, root: str | None) -> Any:
         name, column = self.headings[at], self._columns[at]
         if isinstance(column, Stored):
-            return images.bytes_or_paths(self, name, column, root)
+            held = images.bytes_or_paths(self, name, column, root)
+            return in_mode(held, image_mode(self.schema, name))
         if isinstance(column, list):
             return column
         if name.endswith("_file_name") and fields.is_text(column.type) and not column.null_count:
