@@ -1,7 +1,6 @@
 """Sources whose cells are all text: CSV files, and lists with a path and a label on each line."""
 
 import re
-from abc import abstractmethod
 from array import array
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -49,13 +48,9 @@ class _TextSource(TableSource):
     _path_remedy: str
     _label_remedy: str
 
-    @abstractmethod
-    def _cells_in(self, block: list[tuple[int, Any]]) -> Sequence[Sequence[str]]:
-        """Each row's cells, one for each column."""
-
     def _pack(
         self,
-        rows: Iterator[tuple[int, Any]],
+        rows: Iterator[tuple[int, Sequence[str]]],
         path_of: Callable[[Any], str] | None,
         labels: Iterable[int],
         others: Iterable[int],
@@ -66,14 +61,13 @@ class _TextSource(TableSource):
         coded = {at: (dict[str, int](), array("i")) for at in labels}
         while block := list(islice(rows, _ROWS_AT_ONCE)):
             lines.extend([line for line, _ in block])
-            table = self._cells_in(block)
             if path_of:
-                self._paths.extend([clean_path(path_of(cells)) for cells in table])
+                self._paths.extend([clean_path(path_of(cells)) for _, cells in block])
             for at, builder in texts.items():
-                builder.extend([cells[at] for cells in table])
+                builder.extend([cells[at] for _, cells in block])
             for at, (code_of, codes) in coded.items():
-                codes.extend([code_of.setdefault(cells[at], len(code_of)) for cells in table])
-            del block, table  # Or they would be held while the next are read.
+                codes.extend([code_of.setdefault(cells[at], len(code_of)) for _, cells in block])
+            del block  # Or it would be held while the next is read.
         self._columns = {at: builder.build() for at, builder in texts.items()}
         self._labels = {at: (np.asarray(codes), [*cells]) for at, (cells, codes) in coded.items()}
         self.edges, self.numbers = np.array([0, len(lines)]), np.asarray(lines)
@@ -188,11 +182,9 @@ class CsvFile(_TextSource):
         return {name: at for name, at in kept.items() if at not in self._types} | numeric
 
     def load(self, image: int | None, labels: list[int], others: Iterable[int]) -> None:
-        self._pack(self._rows, None if image is None else self._path_maker(image), labels, others)
-
-    def _cells_in(self, block: list[Row]) -> list[list[str]]:
         width = len(self.headings)
-        return [it if len(it) == width else self._fitted(line, it) for line, it in block]
+        rows = (row if len(row[1]) == width else self._fitted(*row) for row in self._rows)
+        self._pack(rows, None if image is None else self._path_maker(image), labels, others)
 
     def field(self, at: int, root: str | None) -> Any:
         dtype, texts = self._types.get(at), self._columns[at]
@@ -213,14 +205,14 @@ class CsvFile(_TextSource):
         pattern = "".join(pieces)
         return lambda cells: pattern.format(*cells)
 
-    def _fitted(self, line: int, cells: list[str]) -> list[str]:
+    def _fitted(self, line: int, cells: list[str]) -> Row:
         """Bring a row to the header's width, unless that would lose a cell."""
         if any(cells[(width := len(self.headings)) :]):
             raise bw.DataError(
                 f"{self.parts[0]}:{line}: this row has {len(cells)} cells, but the table has "
                 f"{width} columns. Quote a cell that contains the separator, or set `delimiter`."
             )
-        return (cells + [""] * width)[:width]
+        return line, (cells + [""] * width)[:width]
 
 
 class ListFile(_TextSource):
@@ -233,7 +225,8 @@ class ListFile(_TextSource):
 
     def __init__(self, path: str, encoding: str | None, classes: Container[str] = ()) -> None:
         self.parts, self.headings = [path], ["", ""]
-        self._pack(entries(path, encoding), itemgetter(0), [1], [])
+        rows = ((number, _path_and_label(line)) for number, line in entries(path, encoding))
+        self._pack(rows, itemgetter(0), [1], [])
         codes, labels = self._labels[1]
         are_several = [
             "\t" in it or bool(_NUMBERS.fullmatch(it) and it not in classes) for it in labels
@@ -244,9 +237,6 @@ class ListFile(_TextSource):
                 "path and a label. Use the dataset `csv`, with `label_column: 1` if the label "
                 'comes second, and `delimiter: " "` if the columns are apart by spaces.'
             )
-
-    def _cells_in(self, block: list[tuple[int, str]]) -> list[tuple[str, str]]:
-        return [_path_and_label(line) for _, line in block]
 
     def usual_image(self) -> int:
         return 0
