@@ -90,7 +90,7 @@ from .registry.recognition import Download as Download
 from .registry.recognition import Guess as Guess
 from .registry.recognition import Hints as Hints
 from .registry.recognition import UnclearLabelsError as UnclearLabelsError
-from .registry.recognition import shared_folder as shared_folder
+from .data.texts import shared_folder as shared_folder
 from .registry.spec import ComponentSpec as ComponentSpec
 from .registry.spec import Location as Location
 from .registry.spec import NestedDataset as NestedDataset

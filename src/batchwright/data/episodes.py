@@ -1,6 +1,5 @@
 """What a sampler of episodes is told about the classes, and how it names particular examples."""
 
-import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchwright.data.texts import Texts
+from batchwright.data.texts import Texts, shared_folder
 from batchwright.errors import DataError, some_of
 
 Listed = Mapping[str, NDArray[np.int64]]
@@ -101,11 +100,6 @@ class ByClass:
         assert self.paths is not None
         paths = replace(self.paths, prefix="")
         if self._sources is None:
-            return {None: _folder_of([it for it in paths if it[:1] == "/" or "://" in it])}
+            return {None: shared_folder([it for it in paths if it[:1] == "/" or "://" in it])}
         sources = self._sources.repeat(self.sizes)
-        return {it: _folder_of(paths[self.rows[sources == it]].tolist()) for it in set(sources)}
-
-
-def _folder_of(paths: list[str]) -> str:
-    shared = os.path.commonprefix(paths)  # noqa: RUF071  `commonpath` would mangle a URL.
-    return shared[: shared.rfind("/") + 1]
+        return {it: shared_folder(paths[self.rows[sources == it]].tolist()) for it in set(sources)}

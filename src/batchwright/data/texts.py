@@ -1,5 +1,6 @@
 """Many strings in two flat arrays: small, and shared with worker processes instead of copied."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -39,9 +40,7 @@ class Texts(Column):
     @classmethod
     def concatenate(cls, parts: Sequence["Texts"]) -> "Texts":
         """Join columns. The folder that their prefixes share stays the prefix."""
-        shared = parts[0].prefix
-        while not all(part.prefix.startswith(shared) for part in parts):
-            shared = shared[: shared.rfind("/", 0, -1) + 1]
+        shared = shared_folder(part.prefix for part in parts)
         # Rows that share a stored string, as the rotations of a file do, go on sharing it.
         stored = [
             replace(part, selections=()) if len(part) >= len(part.offsets) else part
@@ -139,6 +138,12 @@ class Texts(Column):
         if not prefix:
             return texts
         return [text if text[:1] == "/" or "://" in text else prefix + text for text in texts]
+
+
+def shared_folder(paths: Iterable[str]) -> str:
+    """The deepest folder that holds them all. It ends in a slash unless it is ""."""
+    start = os.path.commonprefix(list(paths))  # noqa: RUF071  `commonpath` would mangle a URL.
+    return start[: start.rfind("/") + 1]
 
 
 def _numbered(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

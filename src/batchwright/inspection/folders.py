@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from batchwright import registry, storage
+from batchwright.data.texts import shared_folder
 from batchwright.errors import BatchwrightError, DataError, some_of
 from batchwright.inspection.problems import Problem
 from batchwright.pipelines.pipeline import Pipeline
@@ -21,7 +22,6 @@ from batchwright.registry.recognition import (
     Hints,
     UnclearLabelsError,
     as_written,
-    shared_folder,
 )
 from batchwright.registry.split_names import SPLIT_WORDS, words_in
 

@@ -2,13 +2,14 @@
 
 import glob
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from batchwright import storage
+from batchwright.data.texts import shared_folder
 from batchwright.errors import DataError
 from batchwright.registry.spec import escape
 from batchwright.registry.split_names import split_of
@@ -134,15 +135,6 @@ def as_written(value: Any, folder: str = "/") -> Any:
     if "://" not in value and os.path.commonpath([value, folder]) != "/":
         value = os.path.relpath(value, folder)
     return ("./" if value.startswith("~") else "") + escape(value)
-
-
-def shared_folder(paths: Iterable[str]) -> str:
-    """The deepest folder that holds them all. It ends in a slash unless it is ""."""
-    paths = list(paths)
-    folder, last = min(paths, default=""), max(paths, default="")
-    while folder and not (folder.endswith("/") and last.startswith(folder)):
-        folder = folder[: folder.rfind("/", 0, -1) + 1]
-    return folder
 
 
 def _below(listing: Listing, start: str) -> Listing:

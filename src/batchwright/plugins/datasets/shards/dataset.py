@@ -43,9 +43,7 @@ class _Columns:
     """They grow in place, so that memory never holds the indexes twice."""
 
     def __init__(self, locations: list[str]) -> None:
-        self._first, self._prefix = locations[0], f"{bw.storage.parent(locations[0])}/"
-        while not all(it.startswith(self._prefix) for it in locations):
-            self._prefix = self._prefix[: self._prefix.rfind("/", 0, -1) + 1]
+        self._first, self._prefix = locations[0], bw.shared_folder(locations)
         self._shards: dict[str, bw.storage.Version] = {}
         self._first_blocks: list[int] = []
         self._fields: list[str] = []
