@@ -1,50 +1,40 @@
 """Write a spec as YAML that is pleasant to edit: one stage to a line."""
 
-import json
-import re
-from collections.abc import Iterator
+import io
 from typing import Any
+
+from ruamel.yaml import YAML, CommentedMap, CommentedSeq
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from batchwright.errors import printable
 
-_NEEDS_NO_QUOTES = re.compile(
-    r"(?!(true|false|null|yes|no|on|off|y|n)$)[a-z_][\w./-]*", re.IGNORECASE | re.ASCII
-)
-_WIDTH = 100
+_WIDEST_FLOW = 90
 
 
 def to_yaml(spec: dict[str, Any], comments: list[str]) -> str:
-    lines = [f"# {printable(' '.join(comment.splitlines()))}" for comment in comments]
-    return "\n".join([*lines, *_block(spec, "")]) + "\n"
+    text, yaml = io.StringIO(), YAML()
+    text.writelines(f"# {printable(' '.join(comment.splitlines()))}\n" for comment in comments)
+    yaml.indent(sequence=4, offset=2)
+    yaml.width = 1 << 20
+    yaml.dump(_styled(spec, is_block=True), text)
+    return text.getvalue()
 
 
-def _block(mapping: dict[str, Any], indent: str) -> Iterator[str]:
-    for key, value in mapping.items():
-        line = f"{indent}{_flow(key)}: {_flow(value)}"
-        if isinstance(value, list) and (key == "transforms" or len(line) > _WIDTH):
-            yield f"{indent}{key}:"
-            for item in value:
-                if isinstance(item, dict) and "views" in item:
-                    first, *rest = _block(item, f"{indent}    ")
-                    yield from [f"{indent}  - {first.lstrip()}", *rest]
-                else:
-                    yield f"{indent}  - {_flow(item)}"
-        elif isinstance(value, dict) and (
-            key == "splits" or len(line) > _WIDTH or "transforms" in value
-        ):
-            yield f"{indent}{_flow(key)}:"
-            yield from _block(value, f"{indent}  ")
-        else:
-            yield line
-
-
-def _flow(value: Any) -> str:
+def _styled(value: Any, is_block: bool = False) -> Any:
+    """A mapping or a list is on one line, unless it is long or holds the stages or the splits."""
+    node: Any
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_flow(key)}: {_flow(it)}" for key, it in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_flow, value))}]"
-    if isinstance(value, str) and _NEEDS_NO_QUOTES.fullmatch(value):
+        node = CommentedMap(
+            (_styled(key), _styled(it, key in ("transforms", "splits")))
+            for key, it in value.items()
+        )
+        is_block = is_block or "transforms" in value
+    elif isinstance(value, list):
+        node = CommentedSeq(map(_styled, value))
+    elif isinstance(value, str) and not value.isprintable():
+        return DoubleQuotedScalarString(value)  # Other quotes would not keep it as it is.
+    else:
         return value
-    if isinstance(value, str) and "\\" in value and value.isprintable():
-        return "'" + value.replace("'", "''") + "'"
-    return json.dumps(value, ensure_ascii=not str(value).isprintable())
+    if not is_block and len(str(value).replace("'", "")) <= _WIDEST_FLOW:
+        node.fa.set_flow_style()
+    return node
