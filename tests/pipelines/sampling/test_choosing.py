@@ -2,6 +2,8 @@
 
 import json
 import pickle
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import jsonschema
 import numpy as np
@@ -372,3 +374,18 @@ def test_distinct_texts(strings, data):
         assert [found[code] for code in codes] == texts.tolist()
         assert len(found) == len(set(texts))
         assert bw.Texts.concatenate([texts, texts]).tolist() == texts.tolist() * 2
+
+
+@pytest.mark.parametrize(
+    ("zone", "condition", "kept"),
+    [
+        (ZoneInfo("Asia/Tokyo"), {"lt": "2020-02-01T08:00"}, [0]),
+        (ZoneInfo("Asia/Tokyo"), {"lt": "2020-02-01T03:00Z"}, [0, 1]),
+        (None, {"le": "2020-02-01"}, [0]),
+    ],
+)
+def test_a_dataset_objects_times_are_compared_as_times(zone, condition, kept):
+    times = [*(datetime(2020, 2, 1, hour, tzinfo=zone) for hour in (0, 10, 20)), None]
+    samples = [{"n": n, "t": time} for n, time in enumerate(times)]
+    pipeline = registry.build({"where": {"t": condition}, "batch_size": 4}, dataset=samples)
+    assert pipeline.batch(0)["n"].tolist() == kept

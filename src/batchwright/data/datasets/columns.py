@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,8 @@ def _read_each(dataset: Labelled, field: str, rows: Integers) -> Any:
 
 def _packed(values: list[Any]) -> Any:
     """What no plain array holds, such as text with gaps, becomes text."""
+    if {isinstance(it, datetime) for it in values if it is not None} == {True}:
+        return _times([it if it == it else None for it in values])  # pandas' NaT is a datetime.
     with suppress(ValueError):  # Their shapes differ.
         if (
             not any(isinstance(it, str) for it in values)
@@ -56,6 +59,16 @@ def _packed(values: list[Any]) -> Any:
         ):
             return array
     return Texts.of("" if value is None else str(value) for value in values)
+
+
+def _times(times: list[Any]) -> Any:
+    zones = {str(it.tzinfo): it.tzinfo for it in times if it}
+    if not any(zones.values()):
+        return np.array(times, "M8[us]")
+    if None in zones.values():
+        raise DataError("some of its times have a zone and others have none. Give them all one.")
+    instants = np.array([it and it.astimezone(UTC).replace(tzinfo=None) for it in times], "M8[us]")
+    return ZonedTimes(instants, zones.popitem()[1] if len(zones) == 1 else UTC)
 
 
 def _require_field(fields: Mapping[str, Any], field: str) -> None:
