@@ -1,6 +1,6 @@
 """Deal rows to splits: at random in fractions or folds, or by a column of split names."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -64,37 +64,31 @@ class Dealer:
 
     def in_fractions(self, rows: Integers, fractions: list[float]) -> Integers:
         """For each row, the number of its fraction. What is left over gets the next number."""
-        shares = [*fractions, rest] if (rest := 1 - sum(fractions)) > 1e-9 else fractions
-        return self._deal(rows, lambda count: (shares, _turns(shares, count)))
+        rest = 1 - sum(fractions)
+        return self._deal(rows, [*fractions, rest] if rest > 1e-9 else fractions)
 
     def in_folds(self, rows: Integers, k: int) -> Integers:
         """For each row, the number of its fold."""
+        return self._deal(rows, [1 / k] * k, folds=k)
 
-        def turns(count: int) -> tuple[list[float], Integers]:
-            if count < k:
-                raise DataError(
-                    f"{count} groups cannot make {k} `folds`. Lower `k`, or change `split_by`."
-                )
-            return [1 / k] * k, np.arange(count) % k
-
-        return self._deal(rows, turns)
-
-    def _deal(
-        self, rows: Integers, turns_for: Callable[[int], tuple[list[float], Integers]]
-    ) -> Integers:
+    def _deal(self, rows: Integers, shares: list[float], folds: int = 0) -> Integers:
         """The splits take turns at the groups, in a random order that keeps each class in a run."""
         ties = [tie[rows] for tie in (self._index.files, self._tie) if tie is not None]
         firsts = _first_rows(len(rows), ties)
         is_first = firsts == np.arange(len(rows))
         leaders, groups = rows[is_first], (np.cumsum(is_first) - 1)[firsts]
-        shares, turns = turns_for(len(leaders))
+        if len(leaders) < folds:
+            raise DataError(
+                f"{len(leaders)} groups cannot make {folds} `folds`. Lower `k`, or change "
+                "`split_by`."
+            )
         keys = random_keys(leaders, self._seed, "split")
         order, labels = np.argsort(keys), self._index.labels if self._stratify else None
         if labels is not None:
             labels = labels == UNLABELLED if self._split_by == "class" else labels
             order = order[np.argsort(labels[leaders[order]], kind="stable")]
         owners = np.empty(len(leaders), np.int64)
-        owners[order] = turns
+        owners[order] = _turns(shares, len(leaders))
         if labels is not None and self._split_by != "class":
             labels = labels[rows]
             if (labels != labels[firsts]).any():
