@@ -113,3 +113,10 @@ def test_check_sees_masks_that_are_read_as_a_class(run, saved, tmp_path):
     spec = saved({"dataset": {"type": "image_folder", "root": "data"}, "sampler": "random"})
     (problem,) = json.loads(run("check", spec, "--json", status=1))["problems"]
     assert (problem["kind"], "images and masks" in problem["message"]) == ("layout-classes", True)
+
+
+def test_a_models_outputs_are_not_taken_for_test_images(run, tmp_path):
+    write(tmp_path, "train/image/{n}.png", "train/label/{n}.png", range(4))
+    for name in ("test/{n}.png", "test/{n}_predict.png"):
+        write(tmp_path, name, None, range(3))
+    assert_mentions(run("init", "data"), "Not used: test/", "0_predict.png", "Samples: all 4")

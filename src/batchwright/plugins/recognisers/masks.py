@@ -57,9 +57,18 @@ def images_and_masks(download: bw.Download) -> bw.Guess | None:
     _follow_lists(download, guess, pairs["train"])
     tests = [it for it in download.folders(*IMAGE_EXTENSIONS) if bw.split_of(it) == "test"]
     if "test" not in guess.datasets and len(tests) == 1:
-        guess.datasets["test"] = {"type": "image_folder", "root": download.location(tests[0])}
-        guess.notes.append(f"test: every image in {tests[0]}, without masks.")
+        _add_unmasked_tests(download, guess, tests[0])
     return guess
+
+
+def _add_unmasked_tests(download: bw.Download, guess: bw.Guess, folder: str) -> None:
+    first, *others = _kinds(folder, download.folders(*IMAGE_EXTENSIONS)[folder])
+    if others:  # Such as 0.png and a model's output, 0_predict.png.
+        note = f"Not used: {folder}, since {first[0]} and {others[0][0]} may not both be images."
+    else:
+        guess.datasets["test"] = {"type": "image_folder", "root": download.location(folder)}
+        note = f"test: every image in {folder}, without masks."
+    guess.notes.append(note)
 
 
 def _as_told(download: bw.Download) -> dict[str, Pairs]:
