@@ -35,7 +35,7 @@ class ZonedTimes(Column):
     def _in_zone(self, instant: Any) -> Any:
         if (rounded := instant.astype("M8[us]")) == instant:
             return rounded.item().replace(tzinfo=UTC).astimezone(self.zone)
-        # Its subclass of `datetime` holds nanoseconds.
+        # A `datetime` has no nanoseconds, but pandas' subclass of it has.
         return import_module("pandas").Timestamp(instant, tz=UTC).astimezone(self.zone)
 
     @classmethod

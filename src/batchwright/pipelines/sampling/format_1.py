@@ -24,7 +24,7 @@ def with_current_checksums(
     index, state = index.origin, dict(state)
     if state.get("data") != identity["data"] and state.get("data") in _released(index):
         state["data"] = identity["data"]
-    # Its samplers drew -1 as a class. They go on from the same place in an order without that.
+    # In format 1, samplers drew -1 as a class. Resume at the same place, in an order without it.
     is_partly_labelled = index.labels is not None and UNLABELLED in index.labels
     if is_partly_labelled and state.get("order") == scheduler.on(_ranked(index)).first_digest:
         state["order"] = identity["order"]

@@ -27,11 +27,8 @@ def parquet(download: bw.Download) -> bw.Guess | None:
         return None
     guess, first = bw.Guess("Parquet files"), _first(files)
     table = open_parquet(download.location(first))
-    image = (
-        table.require(named, "--file-column")
-        if (named := hints.file_column)
-        else table.usual_image()
-    )
+    named = hints.file_column
+    image = table.require(named, "--file-column") if named else table.usual_image()
     others = {name: table.has_bytes(at) for at, name in enumerate(table.headings) if at != image}
     plain = [name for name, has_bytes in others.items() if not has_bytes]
     if image is None:

@@ -86,7 +86,7 @@ def _classes(
         first = int(np.argmax(codes == code))
         return source.place(first if rows is None else rows[first])
 
-    if are_numbered and classes is None:  # Its names need not differ: ImageNet has two cranes.
+    if are_numbered and classes is None:  # Stored names may recur, as ImageNet's crane does.
         numbers, names = bw.number_labels(np.array(values, np.int64), stored)
     else:
         if are_numbered:

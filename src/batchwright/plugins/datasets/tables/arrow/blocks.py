@@ -57,7 +57,7 @@ class ParquetBytes(bw.Encoded):
         try:
             with reading(self._files[file]):
                 return self._decode(block, rows)
-        finally:  # A change explains an error too.
+        finally:  # If the file was rewritten, say that in place of any error that it caused.
             bw.storage.require_unchanged(self._files[file], self._versions[file])
 
     def _decode(self, number: int, rows: Integers) -> Sequence[bytes | None]:

@@ -20,7 +20,7 @@ _LONGEST_KEY = 64
 _ROWS_AT_ONCE = 1 << 14
 
 
-class Values(bw.Column):
+class ArrowValues(bw.Column):
     """Lists, mappings or text with gaps, which stay packed until a batch takes them."""
 
     def __init__(self, array: pa.ChunkedArray) -> None:
@@ -31,7 +31,7 @@ class Values(bw.Column):
     def __len__(self) -> int:
         return int(self._edges[-1]) if self._rows is None else len(self._rows)
 
-    def take(self, rows: slice | NDArray[Any]) -> "Values":
+    def take(self, rows: slice | NDArray[Any]) -> "ArrowValues":
         if isinstance(rows, slice):
             rows = np.arange(*rows.indices(len(self)))
         elif rows.dtype == bool:
@@ -75,7 +75,7 @@ def to_field(array: pa.ChunkedArray) -> Any:
     if is_fixed_bytes(array.type) and array.type.byte_width > _LONGEST_KEY:
         return array.to_pylist()  # As `load_images` takes them.
     numbers = _numbers(array)
-    return Values(array) if numbers is None else numbers
+    return ArrowValues(array) if numbers is None else numbers
 
 
 def plain(array: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -18,7 +18,7 @@ from batchwright.plugins.datasets.tables.source import TableSource
 _IN_ARCHIVE = re.compile(r"(?:zip|tar)://(.*)::(.*)")  # As Hugging Face names a member.
 
 
-class Stored(NamedTuple):
+class BytesColumn(NamedTuple):
     """A column of bytes, or of Hugging Face images, which have bytes or else a path."""
 
     encoded: bw.Encoded
@@ -31,7 +31,7 @@ def path_and_image(
 ) -> dict[str, Any]:
     if isinstance(column, pa.ChunkedArray) and fields.is_text(column.type):
         return {"path": paths(source, name, column, root)}
-    if not isinstance(column, Stored):
+    if not isinstance(column, BytesColumn):
         raise bw.DataError(
             f"{source.parts[0]}: the column {name!r} holds neither paths nor images. Set "
             "`image_column` to another, or to false."
@@ -42,7 +42,7 @@ def path_and_image(
     return {"path": path} if image is path else {"path": path, "image": image}
 
 
-def bytes_or_paths(source: TableSource, name: str, column: Stored, root: str | None) -> Any:
+def bytes_or_paths(source: TableSource, name: str, column: BytesColumn, root: str | None) -> Any:
     if column.paths is None or column.has_bytes.all():
         return column.encoded
     rows = np.flatnonzero(~column.has_bytes & column.paths.is_valid().to_numpy())
@@ -64,13 +64,8 @@ def paths(
     if column.null_count:
         place = source.place(rows[pc.index(column.is_null(), True).as_py()])
         raise bw.DataError(f"{place}: this row has no {name!r}. Fill it in, or remove the row.")
-    prefix = (
-        f"{root}/"
-        if root
-        else bw.shared_folder(source.parts)
-        if source.has_files
-        else f"{os.getcwd()}/"
-    )
+    home = bw.shared_folder(source.parts) if source.has_files else f"{os.getcwd()}/"
+    prefix = f"{root}/" if root else home
     builder, cuts = bw.TextsBuilder(), rows.searchsorted(source.edges).tolist()
     for part, start, stop in zip(source.parts, cuts, cuts[1:], strict=False):
         folder = "" if root or not source.has_files else part[len(prefix) :].rpartition("/")[0]

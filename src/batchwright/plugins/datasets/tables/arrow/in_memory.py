@@ -15,12 +15,12 @@ from PIL import Image
 import batchwright as bw
 from batchwright.plugins.datasets.tables.arrow.fields import (
     NOT_CONVERTIBLE,
-    Values,
+    ArrowValues,
     array_of,
     plain,
     take,
 )
-from batchwright.plugins.datasets.tables.arrow.images import Stored
+from batchwright.plugins.datasets.tables.arrow.images import BytesColumn
 from batchwright.plugins.datasets.tables.arrow.pillow import lossless_file
 from batchwright.plugins.datasets.tables.arrow.source import ArrowSource, require_distinct_columns
 
@@ -52,15 +52,15 @@ class InMemory(ArrowSource):
         column = self._objects.get(name) or self._table.column(name)
         return column if self._rows is None else take(column, self._rows)
 
-    def _stored(self, name: str) -> Stored:
+    def _stored(self, name: str) -> BytesColumn:
         column, rows = self._table.column(name), self._rows
-        encoded, paths = _Held(self._table, name, self._version), None
+        encoded, paths = _BytesInMemory(self._table, name, self._version), None
         has_bytes = encoded.array.is_valid().to_numpy()
         if pa.types.is_struct(column.type) and column.type.get_field_index("path") >= 0:
             paths = plain(pc.struct_field(column, "path"))
         if rows is None:
-            return Stored(encoded, paths, has_bytes)
-        return Stored(encoded.take(rows), paths and take(paths, rows), has_bytes[rows])
+            return BytesColumn(encoded, paths, has_bytes)
+        return BytesColumn(encoded.take(rows), paths and take(paths, rows), has_bytes[rows])
 
     def identities(self, name: str) -> tuple[list[str], NDArray[np.int64]]:
         """A name from the contents keeps the rows of two tables apart."""
@@ -68,7 +68,7 @@ class InMemory(ArrowSource):
         return [part], self.numbers if self._rows is None else self._rows
 
 
-class _Held(bw.Encoded):
+class _BytesInMemory(bw.Encoded):
     """It keeps the table and not its arrays, since a mapped one is pickled as its files' names."""
 
     def __init__(self, table: Any, name: str, version: str | None) -> None:
@@ -80,8 +80,8 @@ class _Held(bw.Encoded):
         return _bytes_in(self._table.column(self._name))
 
     @cached_property
-    def _values(self) -> Values:
-        return Values(self.array)
+    def _values(self) -> ArrowValues:
+        return ArrowValues(self.array)
 
     def read(self, rows: NDArray[np.int64]) -> list[Any]:
         return self._values.take(rows).values()

@@ -22,7 +22,7 @@ from batchwright.plugins.datasets.tables.arrow.blocks import (
     reading,
 )
 from batchwright.plugins.datasets.tables.arrow.fields import is_fixed_bytes
-from batchwright.plugins.datasets.tables.arrow.images import Stored
+from batchwright.plugins.datasets.tables.arrow.images import BytesColumn
 from batchwright.plugins.datasets.tables.arrow.schemas import class_names, holds_bytes
 from batchwright.plugins.datasets.tables.arrow.source import ArrowSource
 
@@ -79,7 +79,7 @@ class ParquetFiles(ArrowSource):
             for start, note in zip(self.edges, notes, strict=False):
                 has_bytes[start + np.array(note["nulls"][name], int)] = False
             encoded = ParquetBytes(files, versions, blocks)
-            columns[name] = Stored(encoded, columns.get(name), has_bytes)
+            columns[name] = BytesColumn(encoded, columns.get(name), has_bytes)
         return columns | {it: self._from_folders(it) for it in self._in_folders if it in names}
 
     def _partition(self, file: str) -> dict[str, str]:
@@ -214,7 +214,8 @@ def _blocks(location: str, file: pq.ParquetFile, leaf: int) -> Iterator[tuple[An
         is_located = column.physical_type == "BYTE_ARRAY" and pages.can_locate(
             codec, chunk.encodings
         )
-        # Spark lists this for levels that it does not store. Saved states count its groups whole.
+        # Spark lists BIT_PACKED for levels that it does not store, so look at a page. Such a
+        # group is never divided, since saved positions of `block_shuffle` count it as one block.
         if is_located and "BIT_PACKED" in chunk.encodings:
             if has_usual_levels is None:
                 has_usual_levels = pages.has_usual_levels(fetch, start, size, depth)

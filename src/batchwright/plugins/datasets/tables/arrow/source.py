@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import batchwright as bw
 from batchwright.plugins.datasets.tables.arrow import fields, images, labels
-from batchwright.plugins.datasets.tables.arrow.images import Stored
+from batchwright.plugins.datasets.tables.arrow.images import BytesColumn
 from batchwright.plugins.datasets.tables.arrow.pillow import in_mode
 from batchwright.plugins.datasets.tables.arrow.schemas import (
     class_names,
@@ -36,7 +36,10 @@ class ArrowSource(TableSource):
 
     @abstractmethod
     def read(self, names: list[str], late: list[str], label: list[str]) -> dict[str, Any]:
-        """Those in `late` as `Stored`, and the others as a `pa.ChunkedArray` or else a list."""
+        """Each column as a `pa.ChunkedArray`, or as a list if Arrow cannot hold it.
+
+        Those in `late` are each a `BytesColumn`, whose values are read when a batch needs them.
+        """
 
     def count_rows(self, sizes: Sequence[int]) -> None:
         self.edges = np.cumsum([0, *sizes])
@@ -99,7 +102,7 @@ class ArrowSource(TableSource):
 
     def field(self, at: int, root: str | None) -> Any:
         name, column = self.headings[at], self._columns[at]
-        if isinstance(column, Stored):
+        if isinstance(column, BytesColumn):
             held = images.bytes_or_paths(self, name, column, root)
             return in_mode(held, image_mode(self.schema, name))
         if isinstance(column, list):
