@@ -24,7 +24,7 @@ _BLOCK_SAMPLES = 256
 
 
 @dataclass
-class _Sample:
+class _ShardSample:
     place: str
     members: dict[str, Member]
     """By extension: all that follows the first dot of the file's name, in lower case."""
@@ -134,7 +134,7 @@ class Selectors:
         sizes = json.dumps({name: len(part) for name, part in parts.items()})
         return b"".join([sizes.encode(), b"\n", *parts.values()])
 
-    def _usual_fields(self, samples: list[_Sample], images: list[Member]) -> dict[str, str]:
+    def _usual_fields(self, samples: list[_ShardSample], images: list[Member]) -> dict[str, str]:
         """The further images, and the caption."""
         names = {
             _image_name(extension) or extension
@@ -152,9 +152,9 @@ def unpack(index: bytes) -> dict[str, bytes]:
     return {name: index[begin:end] for name, (begin, end) in zip(sizes, edges, strict=True)}
 
 
-def _samples(shard: str) -> list[_Sample]:
+def _samples(shard: str) -> list[_ShardSample]:
     """A sample's members need not be neighbours, as they are not after a plain `tar cf`."""
-    samples: dict[str, _Sample] = {}
+    samples: dict[str, _ShardSample] = {}
     for member in members_of(shard):
         stem, _, extension = member.name.rpartition("/")[2].partition(".")
         top = member.name.partition("/")[0]
@@ -162,7 +162,7 @@ def _samples(shard: str) -> list[_Sample]:
         if not stem or not extension or is_metadata:
             continue
         key = member.name.removesuffix(f".{extension}")
-        sample = samples.get(key) or samples.setdefault(key, _Sample(f"{shard}/{key}", {}))
+        sample = samples.get(key) or samples.setdefault(key, _ShardSample(f"{shard}/{key}", {}))
         if sample.members.setdefault(extension.lower(), member) is not member:
             raise bw.DataError(f"{shard} has {member.name} twice. Give each sample its own key.")
     return list(samples.values())
