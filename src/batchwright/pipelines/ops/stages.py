@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 from batchwright.data import activity
-from batchwright.data.batches import ROLE, holds_pixels, take, to_batch, to_samples, without
+from batchwright.data.batches import (
+    ROLE,
+    holds_pixels,
+    take,
+    to_batch,
+    to_samples,
+    with_images,
+    without,
+)
 from batchwright.data.images import Images
 from batchwright.data.partners import PARTNERS, PoolColumn
 from batchwright.data.samples import own_copy
@@ -183,13 +191,19 @@ class Apply:
                 call_each(stage, to_samples(data), keys, stage.seeding(), on_sample)
             )
         lent: dict[str, Any] = {ROLE: chunk.roles} if stage.traits.by_role else {}
-        if stage.traits.pool:
+        if stage.traits.pool and isinstance(data := with_images(data), dict):
+            # Or else work that is pending would be done again for each sample that draws this one.
+            chunk = chunk.holding(data := {name: _drawn(it) for name, it in data.items()})
             draw = partial(draw_partners, self.source.index, self.earlier, chunk)
             lent[PARTNERS] = PoolColumn(np.arange(len(chunk)), draw)
         if not (lent and isinstance(data := to_batch(data), dict)):
             return chunk.holding(stage.run(data, keys, on_sample))
         result = to_batch(stage.run(data | lent, keys, on_sample))
         return chunk.holding(without(result, *lent) if isinstance(result, dict) else result)
+
+
+def _drawn(column: Any) -> Any:
+    return column.settled() if isinstance(column, Images) and not column.is_plain else column
 
 
 def with_earlier_ops(ops: Sequence[Op]) -> list[Any]:
