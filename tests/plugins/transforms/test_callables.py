@@ -118,10 +118,10 @@ def test_a_transform_keeps_its_own_fill_for_masks_and_is_left_as_it_was():
             assert registry.build(padded(stage, mask=fill)).batch(0)["mask"].max() == fill
 
 
-def test_masks_need_one_fill_only_where_a_transform_pads():
-    refused(padded(v2.Pad(1), mask=255, depth=0), "transforms[0]", "one `fill`")
-    flipped = registry.build(padded(v2.RandomHorizontalFlip(), mask=255, depth=0)).batch(0)
-    assert not flipped["mask"].any()
+def test_each_mask_is_padded_with_its_own_fill():
+    for stage in (A.Pad(1), v2.Pad(1)):
+        batch = registry.build(padded(stage, mask=255, depth=0, parts=7)).batch(0)
+        assert [batch[name].max() for name in ("mask", "depth", "parts")] == [255, 0, 7]
 
 
 def test_mistakes_with_callables(photos):

@@ -27,7 +27,7 @@ def torchvision_dataset(
     So are `classes` in the forms that `LSUN` takes. Others choose rows, as in every dataset.
     """
     arguments |= {"classes": classes} if classes else {}
-    source = find_class("datasets", "VisionDataset", name)(
+    source = find_class("torchvision.datasets", name, "VisionDataset")(
         **({"root": root} if root else {}), **arguments
     )
     if name in _HELD_IN_ARRAYS:
