@@ -240,6 +240,7 @@ def built_in_trials(photos, glyphs, folder):
         plugins.segmentation_folder: [{"root": photos / "a", "mask_root": photos / "b"}],
         plugins.rotate: [{"degrees": 90}],
         plugins.scale: [{"size": 20}],
+        plugins.albumentations_transform: [{"name": "ElasticTransform"}],
         plugins.torchvision_transform: [{"name": "RandAugment"}],
         plugins.episodic: [{"n_way": 5}],
         plugins.pk: [{"p": 3, "k": 4}],

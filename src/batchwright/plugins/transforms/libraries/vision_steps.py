@@ -106,7 +106,7 @@ def _like(original: Any, result: Any) -> Any:
         return result
     if original.dtype == np.uint16 and result.is_floating_point():
         result = result.round().clamp(0, 65535)
-    return result.permute(1, 2, 0).numpy().astype(original.dtype, copy=False)
+    return np.ascontiguousarray(result.permute(1, 2, 0).numpy(), original.dtype)
 
 
 def _with_fields(carried: Carried, leaf: Any, image: Any) -> Any:
@@ -145,7 +145,11 @@ def _with_fields(carried: Carried, leaf: Any, image: Any) -> Any:
     else:
         image = leaf(image)
     for name, kind in carried.masks.items():
-        planes = target[name].numpy() if name in target else np.zeros((0, *size_of(image)), "u1")
+        planes = (
+            target[name].contiguous().numpy()
+            if name in target
+            else np.zeros((0, *size_of(image)), "u1")
+        )
         shape = *planes.shape[1:], *values[name].shape[2:]
         values[name] = planes if kind.per_object else planes.transpose(1, 2, 0).reshape(shape)
     values |= {name: _like(values[name], target[name]) for name in paired}
