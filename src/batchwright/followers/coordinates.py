@@ -137,7 +137,10 @@ def _mirrors(change: Change) -> NDArray[np.bool_]:
 def _numbers(value: Any, name: str, allow_missing: bool = False) -> NDArray[np.float64]:
     try:
         rows = [] if value is None else value
-        array = np.array(rows.tolist() if hasattr(rows, "tolist") else rows, np.float64)
+        is_plain = (
+            isinstance(rows, np.ndarray) and rows.dtype != object
+        )  # Empty, it keeps its axes.
+        array = np.array(rows if is_plain or not hasattr(rows, "tolist") else rows.tolist(), float)
     except (TypeError, ValueError):
         raise ValueError(f"{name!r} must be rows of numbers, but is {describe(value)}") from None
     if np.isinf(array).any() or (np.isnan(array).any() and not allow_missing):

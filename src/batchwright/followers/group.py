@@ -86,13 +86,14 @@ class Followers(Mapping[str, Follower]):
 
     def prepared(self, batch: Batch, image: str) -> Batch:
         """The batch with each field in the form that stages get."""
-        column, batch = batch.get(image), dict(batch)
+        column, batch = batch.get(image), _with_members(batch, self.fields)
         sizes = column.shapes[:, :2] if isinstance(column, Images) else None
         if sizes is None and image in batch and hasattr(first := to_values(column)[0], "shape"):
             axes = slice(0, 2) if isinstance(first, np.ndarray) else slice(-2, None)
             sizes = np.array([it.shape[axes] for it in to_values(column)])
         for name in self.fields:
-            column = self.column(batch, name)
+            is_stored = name not in self or self[name].is_stored
+            column = self.column(batch, name) if is_stored else None
             batch[name] = (
                 self[name].prepare(column, name, sizes) if name in self else _entries(column)
             )
@@ -143,6 +144,27 @@ class Followers(Mapping[str, Follower]):
             if other not in claimed and self[other].remaining(()) is None
         ]
         return list(dict.fromkeys([name, *self[name].companions, *free]))
+
+
+def _with_members(batch: Batch, names: list[str]) -> Batch:
+    """A name such as `objects.bbox` becomes a field. `objects` goes, as it would be left behind."""
+    parts = {name: name.partition(".")[::2] for name in names if name not in batch}
+    records = {outer: to_values(batch[outer]) for outer, _ in parts.values() if outer in batch}
+    return {name: it for name, it in batch.items() if name not in records} | {
+        name: [_member(record, outer, key) for record in records[outer]]
+        for name, (outer, key) in parts.items()
+        if outer in records
+    }
+
+
+def _member(record: Any, name: str, key: str) -> Any:
+    """Of a mapping, or of each mapping in a list."""
+    if isinstance(record, list | tuple | np.ndarray):
+        return [_member(it, name, key) for it in record]
+    if record is not None and not (isinstance(record, Mapping) and key in record):
+        advice = suggest(key, record if isinstance(record, Mapping) else ())
+        raise ValueError(f"{name!r} has no member {key!r}. {advice}")
+    return record and record[key]
 
 
 def _entries(column: Any) -> list[Any]:

@@ -33,6 +33,8 @@ class Follower(BaseModel):
     """What errors call it."""
     version: ClassVar[int | None] = None
     """As for a pure stage: only with one do its results outlive the process in a cache."""
+    is_stored: ClassVar[bool] = True
+    """Without it the samples have no such field, and `prepare` makes it from the image's size."""
     is_moved: ClassVar[bool] = True
     """Without it the field is only prepared, and stages never hear of it."""
 
