@@ -84,11 +84,13 @@ def table_of(
     columns = {
         "path": existing(column("path", f"{root.rstrip('/')}/"), lambda _: files[0], remedy),
         **{name: column(name) for name in ("image_id", "height", "width")},
+        "image_size": np.column_stack((arrays["height"], arrays["width"])),
         "labels": LabelLists.of(arrays["labels"], counts),
         **{name: Lists.of(column(name), counts) for name in ("boxes", *header.extras)},
     }
     kinds = {"masks": Outlines(), "keypoints": bw.Keypoints(flip=tuple(header.flip))}
     followers = {
+        "image_size": bw.ImageSize(),
         "boxes": bw.Boxes.model_validate({"with": ["labels", *header.extras]}),
         **{name: kinds[name] for name in header.extras if name in kinds},
     }
