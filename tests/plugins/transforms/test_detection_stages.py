@@ -126,3 +126,11 @@ def test_scale_is_cached_only_if_it_draws_nothing():
             {"transforms": [{"type": "scale", "sizes": [30, 40]}]},
             dataset=[{"image": PICTURE, "boxes": BOXES}],
         )
+
+
+def test_boxes_are_cached_even_if_the_first_sample_keeps_its_size():
+    boxes = [np.float32(BOXES), np.float32(BOXES[:1])]
+    table = bw.Table({"image": [PICTURE, PICTURE[:, :80].copy()], "boxes": boxes})
+    spec = {"boxes": ["boxes"], "transforms": [{"type": "scale", "longest": WIDTH}]}
+    list(pipeline := registry.build(spec, dataset=table))
+    assert pipeline.cache_info().samples == 2

@@ -27,6 +27,7 @@ from batchwright.pipelines.planning.probe import Finding
 from batchwright.pipelines.planning.repeatable import require_repeatable
 from batchwright.pipelines.sampling.index import Integers
 from batchwright.pipelines.system import machine
+from batchwright.registry.following import followers_of
 from batchwright.registry.recipes import Recipe
 from batchwright.registry.spec import CacheSpec
 from batchwright.registry.stages import Stage
@@ -215,6 +216,8 @@ def _prefix(findings: list[Finding], start: int, stop: int) -> _Prefix | None:
     if before is None or after is None:
         return None
     changed = {field for finding in findings[start:stop] for field in finding.changed}
+    for stage in _stages(findings[start:stop]):  # It may have left just this sample as it was.
+        changed.update(followers_of(stage).fields if stage.traits.moves_pixels else ())
     forms = {}
     for field, column in after.items():
         is_passed_on = field in before and type(column) in (list, type(before[field]))
