@@ -107,7 +107,7 @@ def weighted(
         return np.argsort(rng.exponential(size=size) / shares, kind="stable")[:count]
 
 
-@bw.sampler(training_only=True, draws_afresh=True)
+@bw.sampler(training_only=True, refine=lambda given: {"draws_afresh": not given["each_once"]})
 def pk(
     labels: Any,
     *,
@@ -115,17 +115,24 @@ def pk(
     p: PositiveInt,
     k: PositiveInt,
     n_batches: Count | None = None,
+    each_once: bool = False,
 ) -> Any:
     """Batches of `p` classes with `k` samples each, for metric learning.
 
-    A class with fewer than `k` samples repeats them. By default an epoch has as many samples as
-    have a class.
+    A class with fewer than `k` samples repeats them. By default all classes are drawn equally
+    often, and an epoch has as many samples as have a class. With `each_once`, as in
+    re-identification, each class is cut into groups of `k`, and an epoch uses each group once. The
+    samples that fill no group or no batch are left out, and are others in each epoch.
     """
+    if each_once and n_batches:
+        raise ValueError("with `each_once` the samples set the epoch's length. Remove `n_batches`")
     by_class = np.argsort(_required(labels), kind="stable")
     by_class = by_class[labels[by_class] != bw.UNLABELLED]
     _, starts, counts = np.unique(labels[by_class], return_index=True, return_counts=True)
     if p > len(counts):
         raise ValueError(f"p is {p}, but there are only {len(counts)} classes. Lower p")
+    if each_once:
+        return _each_once(by_class, counts, p, k, rng)
     batches = n_batches or max(len(by_class) // (p * k), 1)
     require_room(batches * p * k, "`k` or `n_batches`")
     classes = bw.Draws.from_generator(rng, batches).choose(len(counts), p).reshape(-1, 1)
@@ -134,6 +141,32 @@ def pk(
     )
     turn = rng.integers(counts[classes])  # So that it is not always the first ones that repeat.
     return by_class[starts[classes] + (places + turn) % counts[classes]].reshape(batches, p * k)
+
+
+def _each_once(by_class: Any, counts: Any, p: int, k: int, rng: Generator) -> Any:
+    groups = np.maximum(counts // k, 1)
+    batches = groups.sum() // p
+    while (usable := np.minimum(groups, batches).sum() // p) < batches:  # A class is once in each.
+        batches = usable
+    require_room(batches * p * k, "`k`")
+    # The groups lie class by class, in random order, and fill the batches a column at a time.
+    order = rng.permutation(len(counts))
+    classes = order.repeat(np.minimum(groups, batches)[order])
+    classes = classes[np.sort(rng.choice(len(classes), batches * p, replace=False))]
+    _, firsts, own = np.unique(classes, return_index=True, return_inverse=True)
+    places = (np.arange(len(classes)) - firsts[own])[:, None] * k + np.arange(k)
+    owners = np.arange(len(counts)).repeat(counts)
+    shuffled = by_class[np.lexsort((rng.random(len(owners)), owners))]
+    starts = counts.cumsum() - counts
+    members = shuffled[starts[classes, None] + places % counts[classes, None]].reshape(p, -1, k)
+    epoch, before = np.empty((batches, p, k), np.int64), np.full(batches, -1)
+    for at, column in enumerate(classes.reshape(p, batches)):
+        # A class that goes on from the column before must come into other batches.
+        rows, count = rng.permutation(batches), np.count_nonzero(column == column[0])
+        free = np.flatnonzero(before[rows] != column[0])[:count]
+        rows = np.concatenate((rows[free], rng.permutation(np.delete(rows, free))))
+        epoch[rows, at], before[rows] = members[at], column
+    return epoch.reshape(batches, p * k)
 
 
 def _required(labels: Any) -> Any:
