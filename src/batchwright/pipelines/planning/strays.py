@@ -14,6 +14,7 @@ import numpy as np
 from batchwright.data.batches import Batch, to_values, with_images
 from batchwright.data.images import Images
 from batchwright.errors import SpecError
+from batchwright.followers.pictures import Mask
 from batchwright.pipelines.ops.chunk import SampleError
 from batchwright.pipelines.planning.probe import Finding
 from batchwright.registry.following import followers_of, takes_masks
@@ -35,6 +36,7 @@ def refuse_strays(findings: Mapping[Stage, Finding], recipe: Recipe) -> None:
     loaded = (it.field for it in stages if it.traits.gives == "pixels")
     image = next((name for name in loaded if name not in {*masks, *declared}), "image")
     chosen = {id(inner) for it in stages if _draws(it) for inner in it.walk()}
+    _refuse_late_mapping(stages)
     for stage, finding in findings.items():
         batch = with_images(finding.before.data)
         if not isinstance(batch, dict) or (size := _size_of(batch.get(stage.field))) is None:
@@ -61,6 +63,19 @@ def refuse_strays(findings: Mapping[Stage, Finding], recipe: Recipe) -> None:
                     f"{name!r} as it is. Declare it at the top of the spec, as in {declarations}. "
                     f"If it is meant to stay, write `followers: {{{name}: null}}`."
                 )
+
+
+def _refuse_late_mapping(stages: list[Stage]) -> None:
+    """The padding would be given a class, as if it were a stored value."""
+    movers: dict[str, Stage] = {}
+    for stage in stages:
+        if stage.traits.relabels and (mover := movers.get(stage.field)):
+            raise SpecError(
+                f"{stage.place}: {stage.name} would change the `fill` of {stage.field!r} too. Move "
+                f"it before {mover.name}, and give `fill` as one of the new numbers."
+            )
+        if _moves(stage):
+            movers = dict.fromkeys(followers_of(stage).of_kind(Mask), stage) | movers
 
 
 def _draws(stage: Stage) -> bool:

@@ -59,20 +59,53 @@ def rename(batch: bw.Batch, *, fields: dict[str, str]) -> bw.Batch:
     return renamed
 
 
-@_on_fields(relabels=True)
+@_on_fields(relabels=True, refine=lambda given: {"cheap": given["field"] == "label"})
 def map_label(
     batch: bw.Batch, *, mapping: dict[str, int], default: int | None = None, field: str = "label"
 ) -> bw.Batch:
     """Replace each value of a field by an integer. Values not in `mapping` become `default`.
 
     The label -1 stays as it is, unless `mapping` has it. `pipeline.classes` follows the new labels.
+    In a mask each pixel is replaced. Do that before any stage moves it, so that its `fill` is one
+    of the new numbers.
     """
+    column = batch[field]
+    values = bw.to_values(column)
+    if np.ndim(values[0]) > 1 and (isinstance(column, bw.Images) or np.size(values[0]) > 1):
+        files = bw.to_values(batch.get(f"{field}_path", [f"the mask {field!r}"] * len(values)))
+        recode = partial(_recoded, mapping=mapping, default=default)
+        return {**batch, field: list(map(recode, values, files))}
     if field == "label":
         mapping = {str(bw.UNLABELLED): bw.UNLABELLED, **mapping}
-    found = [str(np.asarray(value).item()) for value in bw.to_values(batch[field])]
+    found = [str(np.asarray(value).item()) for value in values]
     if default is None and (unknown := sorted(set(found) - mapping.keys())):
         raise ValueError(f"`mapping` lacks {bw.some_of(unknown)}. Add it, or give a `default`")
     return {**batch, field: np.array([mapping.get(value, default) for value in found], np.int64)}
+
+
+def _recoded(mask: Any, file: str, mapping: Mapping[str, int], default: int | None) -> Any:
+    """It stays uint8 if all the new numbers fit, since those masks are the fastest to move."""
+    mask = np.atleast_3d(np.asarray(mask))
+    if mask.shape[2:] != (1,):
+        raise ValueError(
+            f"{file} has {mask.shape[2]} channels. Load it with `mode: index`, and with `palette` "
+            "if it is drawn in colours"
+        )
+    if mask.dtype in (np.uint8, np.uint16, np.bool_):
+        at = np.flatnonzero(np.bincount(mask.ravel()))
+        levels, places = at, mask
+    else:
+        levels, places = np.unique(mask, return_inverse=True)
+        at = np.arange(len(levels))
+    found = [str(level).removesuffix(".0") for level in levels.tolist()]
+    if default is None and (unknown := [level for level in found if level not in mapping]):
+        raise ValueError(
+            f"{file} holds {bw.some_of(unknown)}, which `mapping` lacks. Add it, or set `default`"
+        )
+    fits = all(0 <= number <= 255 for number in (*mapping.values(), default or 0))
+    table = np.zeros(at[-1] + 1, np.uint8 if fits else np.int32)
+    table[at] = [mapping.get(level, default) for level in found]
+    return table.take(places).reshape(mask.shape)
 
 
 @_on_fields()
