@@ -21,6 +21,7 @@ def segmentation_folder(
     image_pattern: str | None = None,
     mask_pattern: str | None = None,
     skip_unmasked: bool = False,
+    paired: bool = False,
     encoding: str | None = None,
 ) -> bw.Table:
     """Pair `root/NAME.jpg` with `mask_root/NAME.png`, whatever their extensions.
@@ -28,9 +29,10 @@ def segmentation_folder(
     Samples have `path` and `mask_path`. `path` is a file with a NAME on each line, as in VOC's
     ImageSets; without it every image is taken. `mask_suffix`, such as `_mask`, follows NAME in a
     mask's name. For any other naming, give `image_pattern` and `mask_pattern`, such as
-    `*/scan_*.tif` and `*/gt_*.png`: NAME is what the stars stand for, and other files are left
+    `*_image.png` and `*_mask.png`: NAME is what the stars stand for, and other files are left
     out. An image without a mask is an error, unless `skip_unmasked` leaves it out.
-    `mask_root: null` is for images that have no masks, such as a test set.
+    `mask_root: null` is for images that have no masks, such as a test set. With `paired` the
+    second files are images too, as in super-resolution, and samples have `target_path` for them.
     """
     masks = {} if mask_root is None else _by_name(mask_root, mask_pattern)
     # `*.tif` also fits the masks beside the images, such as `7_mask.tif`.
@@ -50,10 +52,14 @@ def segmentation_folder(
     if skip_unmasked and mask_root is not None:
         places = {name: it for name, it in places.items() if name + mask_suffix in masks} or places
     columns = {"path": _files(root, images, places, "", "Correct the line, or set `root`.")}
+    field, kind = ("target_path", bw.Paired()) if paired else ("mask_path", bw.Mask())
     if mask_root is not None:
-        remedy = "Set `mask_root`, `mask_suffix` or `mask_pattern`; or `skip_unmasked: true`."
-        columns["mask_path"] = _files(mask_root, masks, places, mask_suffix, remedy)
-    return bw.Table(columns, followers={"mask_path": bw.Mask()})
+        remedy = (
+            "Set `mask_root` or `mask_suffix`; or `image_pattern` and `mask_pattern`, such as "
+            "'*_image.png' and '*_mask.png'; or `skip_unmasked: true`."
+        )
+        columns[field] = _files(mask_root, masks, places, mask_suffix, remedy)
+    return bw.Table(columns, followers={field: kind})
 
 
 def name_finder(pattern: str | None) -> Callable[[str], str | None]:
