@@ -148,3 +148,25 @@ def test_mixture_weights():
     refused(mixed(weights={"big": 1}), "1 entries for the sources big, small")
     refused(mixed(weights=[1, 0.001]), "has none of 'small'")
     refused(mixed(weights=[0, 0]), "above 0")
+
+
+@bw.registry.register
+@bw.dataset
+def boxed(*, form: str | None = "xywh", as_samples: bool = False):
+    columns = {"image": np.zeros((1, 8, 8, 3), "u1"), "boxes": [[[1, 1, 2, 2]]], "kinds": [[4]]}
+    followers = {"boxes": bw.Boxes(format=form, with_=["kinds"])} if form else {}
+    table = bw.Table(columns, followers=followers)
+    return type("Samples", (list,), {"followers": followers})([table[0]]) if as_samples else table
+
+
+@pytest.mark.parametrize("as_samples", [False, True])
+def test_the_parts_followers_are_passed_on_if_they_agree(as_samples):
+    def spec(form, **more):
+        parts = ["boxed", {"type": "boxed", "form": form, "as_samples": as_samples}]
+        dataset = {"type": "concat", "datasets": parts, **more}
+        return {"dataset": dataset, "transforms": [{"type": "random_flip", "p": 1}]}
+
+    for more in ({}, {"keep": ["boxes"]}):
+        assert registry.build(spec("xywh", **more)).batch(1)["boxes"][0].tolist() == [[5, 1, 7, 3]]
+    refused(spec("xyxy"), "datasets[1]", "xyxy", "xywh")
+    refused(spec(None), "datasets[1]", "not declared")

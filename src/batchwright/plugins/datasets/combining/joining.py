@@ -1,7 +1,7 @@
 """Put datasets end to end, with one numbering of their classes."""
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import partial
 from itertools import accumulate
 from typing import Annotated, Any, Literal
@@ -51,7 +51,36 @@ def concat(
     if "source" in joined and isinstance(datasets, dict):
         joined["source_column"] = joined.pop("source")
     joined.setdefault("source", source)
-    return bw.Table(joined, names, find_column=partial(_found_in, parts), part_field="source")
+    find, followers = partial(_found_in, parts), _followers(parts, joined.keys())
+    return bw.Table(joined, names, find_column=find, part_field="source", followers=followers)
+
+
+def _followers(parts: dict[Any, Any], fields: Container[str] | None = None) -> dict[str, Any]:
+    """What the parts declare of the fields that are delivered."""
+    found: dict[str, tuple[Any, Any]] = {}
+    for at, part in parts.items():
+        for name, kind in part.followers.items():
+            if fields is not None and name not in fields:
+                continue
+            if fields is not None and isinstance(kind, bw.Boxes):
+                kind = kind.model_copy(
+                    update={"with_": tuple(it for it in kind.with_ if it in fields)}
+                )
+            found.setdefault(name, (at, kind))
+            if kind != found[name][1]:
+                raise _disagreement(name, *found[name], at, repr(kind))
+    for name, (first, kind) in found.items():
+        if isinstance(kind, bw.Boxes | bw.Keypoints):  # They may be stored in another form.
+            for at in (at for at, part in parts.items() if name not in part.followers):
+                raise _disagreement(name, first, kind, at, "not declared")
+    return {name: kind for name, (_, kind) in found.items()}
+
+
+def _disagreement(name: str, first: Any, kind: Any, other: Any, said: str) -> bw.DataError:
+    return bw.DataError(
+        f"{name!r} is {kind!r} in datasets[{first!r}], but {said} in datasets[{other!r}]. Store "
+        "and declare it alike in all parts, or leave it out of `keep`."
+    )
 
 
 def _with_one_numbering(
@@ -184,7 +213,7 @@ class _Chain:
     def __init__(self, parts: dict[Any, Any], classes: list[str] | None, source: Any) -> None:
         self._names, self._parts, self.classes = list(parts), list(parts.values()), classes
         self._starts = [0, *accumulate(map(len, self._parts))]
-        self.known_columns = {"source": source}
+        self.known_columns, self.followers = {"source": source}, _followers(parts)
         labels = [
             np.full(len(part), bw.UNLABELLED) if classes and part.classes is None else part.labels
             for part in self._parts
