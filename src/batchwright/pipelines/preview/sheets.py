@@ -1,4 +1,4 @@
-"""Labelled contact sheets of a batch, an episode, or one sample on its way through the stages."""
+"""Find the pictures in samples, and lay them out with their captions."""
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,14 +10,19 @@ from PIL import Image, ImageDraw, ImageFont
 
 from batchwright.data.batches import describe, to_samples
 from batchwright.errors import DataError
+from batchwright.followers.group import Followers
+from batchwright.followers.pictures import Mask, Paired
 from batchwright.pipelines.ops.chunk import Chunk
 from batchwright.pipelines.ops.stages import Apply
 from batchwright.pipelines.planning.plan import Plan
 from batchwright.pipelines.planning.probe import Finding
+from batchwright.pipelines.preview.marks import drawn_fields, fitted, marked
 from batchwright.pipelines.sampling.order import Job
+from batchwright.registry.following import followers_of
 from batchwright.registry.stages import Stage
 
 _MOST_IMAGES, _COLUMNS = 32, 8
+_SIDE, _STAGE_SIDE, _MARKED_SIDE = 128, 168, 262
 _MOST_WAYS, _MOST_SHOTS = 8, 10
 _ROLES = {"xs": "support", "xq": "query"}
 _GAP, _LINE = 6, 18
@@ -47,21 +52,22 @@ def picture(pipeline: Pictured, step: int = 0, epoch: int = 0) -> Image.Image:
     samples = _samples(pipeline, step, epoch)
     if isinstance(samples[0], Mapping) and "xs" in samples[0]:
         return _episode_sheet(samples, pipeline.stages)
+    stages = [it.op.stage for it in pipeline.findings if isinstance(it.op, Apply)]
+    followers = _followers([*stages, pipeline.plan.collate.stage])
+    side = _MARKED_SIDE if drawn_fields(followers) else _SIDE
     tiles = [
-        _Tile(
-            _picture_of(image, field, pipeline.stages), [_label_of(sample, pipeline.classes), note]
-        )
+        _Tile(image, [_label_of(sample, pipeline.classes), note])
         for sample in samples[:_MOST_IMAGES]
-        for field, note, image in _images_in(sample)
+        for _, note, image, _ in _pictures(sample, stages, followers, pipeline.classes, side)
     ]
     if not tiles:
         raise DataError("the samples hold no image to show. Add load_images.")
     each = len(tiles) // min(len(samples), _MOST_IMAGES)
-    shown = min(max(_MOST_IMAGES // each, 2), len(samples))
+    shown = min(max(_MOST_IMAGES // (1 if side == _SIDE else 2) // each, 2), len(samples))
     if each == 1:
         tiles = [tile._replace(caption=tile.caption[:1]) for tile in tiles]
     title = f"epoch {epoch}, step {step}: {shown} of {len(samples)} samples"
-    return _grid(tiles[: shown * each], title, 128, each)
+    return _grid(tiles[: shown * each], title, side, each)
 
 
 def stage_by_stage(pipeline: Pictured) -> Image.Image:
@@ -69,13 +75,13 @@ def stage_by_stage(pipeline: Pictured) -> Image.Image:
     tiles, stages = [], []
     for finding in pipeline.findings:
         stages += [finding.op.stage] if isinstance(finding.op, Apply) else []
-        found = _images_in(finding.sample)
-        for field, note, image in [it for it in found if it[0] in finding.changed] or found[:1]:
+        found = _pictures(finding.sample, stages, _followers(stages), pipeline.classes, _STAGE_SIDE)
+        for _, note, image, pixels in [it for it in found if it[0] in finding.changed] or found[:1]:
             name = f"{finding.op.name}: {note}" if len(found) > 1 else finding.op.name
-            tiles.append(_Tile(_picture_of(image, field, stages), [name, describe(image)]))
+            tiles.append(_Tile(image, [name, describe(pixels)]))
     if not tiles:
         raise DataError("no stage gives an image to show. Add load_images.")
-    return _grid(tiles, "one sample after each stage", 168)
+    return _grid(tiles, "one sample after each stage", _STAGE_SIDE)
 
 
 def notebook_picture(pipeline: Pictured) -> bytes | None:
@@ -101,15 +107,38 @@ def _samples(pipeline: Pictured, step: int, epoch: int) -> list[Any]:
     return to_samples(chunk.data)[: job.steps[0][1]]
 
 
-def _images_in(sample: Any) -> list[tuple[str, str, Any]]:
-    """The field, a caption and the pixels of each image, view and mask."""
+def _followers(stages: Sequence[Stage]) -> Followers:
+    """Under every name that they have had so far."""
+    return Followers({name: it for stage in stages for name, it in followers_of(stage).items()})
+
+
+def _pictures(
+    sample: Any, stages: Sequence[Stage], followers: Followers, classes: list[str] | None, side: int
+) -> list[tuple[str, str, Image.Image, Any]]:
+    """The field, a caption, the picture and the pixels of each image, view, pair and mask."""
     if not isinstance(sample, Mapping):
         sample = dict(enumerate(sample if isinstance(sample, tuple | list) else [sample]))
-    return [
-        (str(field), note, image)
-        for field, value in sorted(sample.items(), key=lambda pair: pair[0] != "image")
-        for note, image in _unstacked(value, str(field))
-    ]
+    drawn = [name for name in drawn_fields(followers) if name in sample]
+    fields = sorted((it for it in sample if it not in drawn), key=lambda it: it != "image")
+    found = [(str(it), *each) for it in fields for each in _unstacked(sample[it], str(it))]
+    images = [field for field, _, _ in found if field not in followers]
+    pictures = []
+    for field, note, pixels in found:
+        kind = followers.get(field)
+        own = [it for it in stages if it.field == field] if isinstance(kind, Paired) else stages
+        image = _picture_of(pixels, field, own, isinstance(kind, Mask))
+        values = {name: sample[name] for name in drawn if _image_of(name, images) == field}
+        for at in note.removeprefix(field).split():  # One of a view's several copies.
+            values = {name: value[int(at)] for name, value in values.items()}
+        image = marked(image, values, followers, classes, side) if values else image
+        pictures.append((field, note, image, pixels))
+    return pictures
+
+
+def _image_of(follower: str, images: list[str]) -> str | None:
+    """`views` puts a view's name in front of those of its followers."""
+    views = (it for it in images if follower.startswith(f"{it}_"))
+    return max(views, key=len, default=next(iter(images), None))
 
 
 def _unstacked(value: Any, note: str) -> Iterator[tuple[str, Any]]:
@@ -117,7 +146,9 @@ def _unstacked(value: Any, note: str) -> Iterator[tuple[str, Any]]:
     kind = str(getattr(value, "dtype", "")).removeprefix("torch.")
     is_numbers = kind.startswith(("int", "uint", "float", "bfloat", "bool"))
     axes = value.ndim if is_numbers and 0 not in value.shape else 0
-    are_masks = axes == 3 and kind != "uint8" and "float" not in kind and value.shape[2] > 1
+    are_masks = (
+        axes == 3 and not kind.startswith(("uint", "float", "bfloat")) and value.shape[2] > 1
+    )
     if isinstance(value, tuple) or axes > 3 or are_masks:
         for at, part in enumerate(value):
             yield from _unstacked(part, f"{note} {at}")
@@ -137,16 +168,26 @@ def _normalisations(stages: Sequence[Stage], field: str) -> list[tuple[Any, Any]
     return found
 
 
-def _picture_of(found: Any, field: str, stages: Sequence[Stage]) -> Image.Image:
+def _picture_of(
+    found: Any, field: str, stages: Sequence[Stage], is_mask: bool = False
+) -> Image.Image:
     image = torch.as_tensor(found).cpu()
-    if image.is_floating_point():
+    is_deep = image.dtype == torch.uint16 or (
+        image.is_floating_point() and image.ndim == 3 and image.shape[2] < min(image.shape[:2])
+    )
+    if is_deep and not is_mask:  # Before to_tensor, with its channels last and levels of its own.
+        levels = image.float().nan_to_num(0, 0, 0)
+        image = (levels - levels.min()) * 255 / (levels.max() - levels.min()).clamp(min=1e-12)
+    elif image.is_floating_point():
         image = image.float() if image.ndim == 3 else image.float()[None]
         for pair in reversed(_normalisations(stages, field)):
             mean, std = (torch.tensor(it).view(-1, 1, 1) for it in pair)
             image = image * std + mean if len(mean) in (1, len(image)) else image
         image = (image * 255).round().permute(1, 2, 0)
-    elif image.dtype != torch.uint8:  # A mask: a colour for each class.
-        image = image.long().reshape(*image.shape[:2], 1) * torch.tensor([97, 57, 163]) % 256
+    elif is_mask or image.dtype != torch.uint8:  # A colour for each class.
+        image = (
+            image.long().reshape(*image.shape[:2], -1)[..., :1] * torch.tensor([97, 57, 163]) % 256
+        )
     elif image.ndim == 3 and len(image) <= 4 < image.shape[2]:  # As torchvision's ToImage gives.
         image = image.permute(1, 2, 0)
     pixels = np.atleast_3d(image.clamp(0, 255).byte().numpy())
@@ -176,10 +217,9 @@ def _label_of(sample: Any, classes: list[str] | None) -> str:
 
 def _grid(tiles: Sequence[_Tile], title: str, side: int, each: int = 1) -> Image.Image:
     """A row holds whole samples, of `each` tiles."""
-    columns, height = (
-        min(len(tiles), max(_COLUMNS // each, 1) * each),
-        side + _LINE * len(tiles[0].caption) + _GAP,
-    )
+    most = _COLUMNS // 2 if side == _MARKED_SIDE else _COLUMNS
+    columns = min(len(tiles), max(most // each, 1) * each)
+    height = side + _LINE * len(tiles[0].caption) + _GAP
     rows, top = -(-len(tiles) // columns), _LINE + 2 * _GAP
     width = max(columns * (side + _GAP), int(_FONT.getlength(title)) + _GAP) + _GAP
     sheet = Image.new("RGB", (width, top + rows * height), "white")
@@ -239,12 +279,8 @@ def _episode_sheet(classes: list[Any], stages: Sequence[Stage]) -> Image.Image:
 
 
 def _paste(sheet: Image.Image, image: Image.Image, x: int, y: int, side: int) -> None:
-    factor = side / max(image.size)
-    size = max(round(image.width * factor), 1), max(round(image.height * factor), 1)
-    fitted = image.resize(
-        size, Image.Resampling.NEAREST if factor > 1 else Image.Resampling.LANCZOS
-    )
-    sheet.paste(fitted, (x + (side - size[0]) // 2, y + (side - size[1]) // 2))
+    image = fitted(image, side)
+    sheet.paste(image, (x + (side - image.width) // 2, y + (side - image.height) // 2))
 
 
 def _write(sheet: Image.Image, text: str, x: int, y: int, room: int) -> None:
