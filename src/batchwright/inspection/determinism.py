@@ -4,14 +4,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 from batchwright.data.batches import same, to_samples
+from batchwright.data.draws import Draws
 from batchwright.inspection.problems import Problem
 from batchwright.pipelines.ops.chunk import Chunk, SampleError
 from batchwright.pipelines.ops.stages import Apply, Read
 from batchwright.pipelines.pipeline import Pipeline
 from batchwright.pipelines.sampling.order import Scheduler
+from batchwright.registry.calling import call_on_batch
 from batchwright.registry.recipes import Recipe
 from batchwright.registry.stages import Stage
 
@@ -38,8 +41,10 @@ class Behaviour:
 
 
 def observe(recipe: Recipe, pipeline: Pipeline) -> Behaviour:
-    found = Behaviour([it for stage in recipe.transforms for it in stage.walk() if _draws(it)])
     ops, select = [finding.op for finding in pipeline.findings], pipeline.plan.ops[0]
+    tried = {it.place for op in ops if isinstance(op, Apply) for it in op.stage.walk()}
+    stages = (it for stage in recipe.transforms for it in stage.walk())
+    found = Behaviour([it for it in stages if _draws(it) and it.place not in tried])
     for step in range(min(len(pipeline), _SAMPLES)):
         chunk = select(Chunk(pipeline.job(step)))
         for at in range(min(len(chunk), -(-_SAMPLES // len(pipeline)))):
@@ -59,7 +64,27 @@ def _draws(stage: Stage) -> bool:
     """A stage that holds others takes an `rng` for them, and may not draw from it itself."""
     traits = stage.traits
     is_own = traits.chooses or not (traits.nests or traits.picks or traits.pure)
-    return stage.func.takes_rng and is_own and stage.keywords.get("p") != 0
+    return stage.func.takes_rng and is_own
+
+
+class _Lucky(Draws):
+    """Its first numbers are 0, so whatever has any chance of happening does."""
+
+    def random(self, count: int | None = None) -> Any:
+        numbers = super().random(count)
+        return numbers * (self._used > _REPEATS)
+
+
+def _is_random(op: Apply, chunk: Chunk) -> bool:
+    results = _results(op, chunk, range(_REPEATS))
+    if not _draws(op.stage):
+        return _vary(results)
+    traits = op.stage.traits
+    if op.stage.func.randomness != "draws" or traits.pool or traits.by_epoch:  # Not to be tried.
+        return True
+    arguments = op.stage.keywords | {"rng": _Lucky(op.source.keys(chunk, op.stream))}
+    lucky = to_samples(call_on_batch(op.stage.func, _copy(chunk, 0).data, arguments))
+    return _vary(chain([lucky], results))
 
 
 def _follow(ops: Sequence[Read | Apply], chunk: Chunk, found: Behaviour) -> None:
@@ -68,13 +93,15 @@ def _follow(ops: Sequence[Read | Apply], chunk: Chunk, found: Behaviour) -> None
             if op.source.index.table is None and _vary(_results(op, chunk, [0] * _REPEATS)):
                 found.unrepeatable.append("the dataset")
         elif op.stage.nested:  # Every branch, however rarely it is taken.
+            if op.stage not in found.random and _draws(op.stage):
+                found.random.append(op.stage)
             for inner in op.stage.nested:
                 _follow([replace(op, stage=it) for it in inner.stages], chunk, found)
         else:
             stage = op.stage
             if _vary(_results(op, chunk, [0] * _REPEATS)):
                 found.unrepeatable.append(f"{stage.place}: {stage.name}")
-            elif stage not in found.random and _vary(_results(op, chunk, range(_REPEATS))):
+            elif stage not in found.random and _is_random(op, chunk):
                 found.random.append(stage)
         chunk = op(_copy(chunk, 0))
 
