@@ -70,9 +70,9 @@ def _examine(
         recipes.choose(name).settings.loader.on_error = "skip"
     with progress("Checking"):
         pipelines = open_each(recipes, names)
+        from batchwright.inspection.audit import audit
         from batchwright.inspection.cache_forecast import forecast
         from batchwright.inspection.report import examine
-        from batchwright.inspection.sweep import audit
 
         parts = document.data.get("splits") or {}
         with_sampler = [it for it in names if (document.data | parts.get(it, {})).get("sampler")]

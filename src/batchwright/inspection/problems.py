@@ -16,10 +16,17 @@ ProblemKind = Literal[
     "test-in-training",
     "other-normalisation",
     "broken-file",
+    "unfit-fields",
     "identical-images",
 ]
 AdviceKind = Literal[
-    "slow-stage", "imbalance", "unfixed-episodes", "untrained-class", "copies", "dataset-note"
+    "slow-stage",
+    "imbalance",
+    "unfixed-episodes",
+    "untrained-class",
+    "copies",
+    "cut-boxes",
+    "dataset-note",
 ]
 
 
