@@ -47,6 +47,7 @@ def expected(image, mask, numbers):
         ("kind{odd}/Imgs/num_{n}.jpg", "kind{odd}/Imgs/num_{n}.png"),
         ("case{odd}/slice_{n}.tif", "case{odd}/slice_{n}_mask.tif"),
         ("case{n}/scan.png", "case{n}/outline.png"),
+        ("all/00{n}_image.png", "all/00{n}_mask.png"),
         ("frames/clip{odd}/{n}.jpg", "truth/clip{odd}/{n}.png"),
     ],
 )
@@ -120,3 +121,30 @@ def test_a_models_outputs_are_not_taken_for_test_images(run, tmp_path):
     for name in ("test/{n}.png", "test/{n}_predict.png"):
         write(tmp_path, name, None, range(3))
     assert_mentions(run("init", "data"), "Not used: test/", "0_predict.png", "Samples: all 4")
+
+
+@pytest.mark.parametrize(
+    ("mode", "paints", "numbers"),
+    [
+        ("L", [0, 255, 255], [0, 1, 1]),
+        ("RGB", [(0, 0, 0), (128, 0, 0), (0, 64, 0)], [0, 2, 1]),
+    ],
+)
+def test_levels_and_colours_become_class_numbers(run, tmp_path, mode, paints, numbers):
+    write(tmp_path, "images/{n}.png", "masks/{n}.png", range(3))
+    for n, paint in enumerate(paints):
+        Image.new(mode, (32, 24), paint).save(tmp_path / f"data/masks/{n}.png")
+    run("init", "data")
+    with registry.build("spec.yaml") as pipeline:
+        batch = pipeline.batch(0)
+    found = dict(zip(batch["mask_path"], batch["mask"], strict=True))
+    assert [found[it].unique().tolist() for it in sorted(found)] == [[it] for it in numbers]
+
+
+def test_masks_of_sixteen_bits_get_no_palette(run, tmp_path):
+    write(tmp_path, "images/{n}.png", "masks/{n}.png", range(3))
+    for n in range(3):
+        Image.new("I;16", (32, 24), 1000 + n).save(tmp_path / f"data/masks/{n}.png")
+    assert "class numbers" in run(
+        "init", "data", "--images", "images", "--masks", "masks", status=1
+    )

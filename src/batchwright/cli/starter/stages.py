@@ -1,9 +1,11 @@
 """Choose the stages from a look at a few samples, and from the recipe that was asked for."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from batchwright import plugins
 from batchwright.data.batches import to_samples
@@ -14,6 +16,8 @@ from batchwright.registry.recognition import Guess, Hints
 StageSpec = str | dict[str, Any]
 
 _SAMPLES_SEEN, _SMALL_SIDE, _USUAL_SIZE = 16, 64, 224
+_MASKS_SEEN, _MOST_COLOURS = 200, 64
+_CONVERT = "Convert them, or pass --label folders if their folder is a class of images."
 _NORMALIZE = {"type": "normalize", "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 
 
@@ -34,10 +38,7 @@ def choose_stages(index: Index, guess: Guess, hints: Hints) -> ChosenStages:
     if (own := guess.keys.get("transforms")) is not None:
         training = own if recipe == "none" else guess.training_keys.get("transforms", own)
         return _unless_augmented(ChosenStages([], own, training), recipe)
-    rows = index.rows_of(np.unique(np.linspace(0, len(index) - 1, _SAMPLES_SEEN).astype(int)))
-    samples = (
-        to_samples(index.table.take(rows)) if index.table else [index.dataset[it] for it in rows]
-    )
+    samples = _spread(index, _SAMPLES_SEEN)
     first, load = samples[0], list[StageSpec]()
     if str(first.get("path")).endswith(".npy"):
         return _unless_augmented(ChosenStages(["load_arrays"]), recipe)
@@ -45,7 +46,7 @@ def choose_stages(index: Index, guess: Guess, hints: Hints) -> ChosenStages:
         images = [np.atleast_3d(sample["image"]) for sample in samples]
         is_grey = images[0].shape[2] != 3
     elif "path" in first:
-        images = _decoded(samples)
+        images = list(_decoded(samples))
         is_grey = recipe in ("basic", "none") and all((it == it[..., :1]).all() for it in images)
         load = [{"type": "load_images", "mode": "L"} if is_grey else "load_images"]
     else:
@@ -53,21 +54,25 @@ def choose_stages(index: Index, guess: Guess, hints: Hints) -> ChosenStages:
         return _unless_augmented(ChosenStages([], notes=[note]), recipe)
     stages = _for_images(images, load, [] if is_grey else [_NORMALIZE], recipe, hints.size)
     for name in (name for name, kind in guess.fields.items() if kind == "mask"):
-        _add_mask(_unless_augmented(stages, recipe), samples, name, recipe)
+        _add_mask(_unless_augmented(stages, recipe), _spread(index, _MASKS_SEEN), name, recipe)
     return stages
 
 
-def _decoded(samples: list[Any], **options: Any) -> list[Any]:
+def _spread(index: Index, count: int) -> list[Any]:
+    rows = index.rows_of(np.unique(np.linspace(0, len(index) - 1, count).astype(int)))
+    return to_samples(index.table.take(rows)) if index.table else [index.dataset[it] for it in rows]
+
+
+def _decoded(samples: list[Any], **options: Any) -> Iterator[Any]:
     """Those that can be read. `check --deep` is there to find the others."""
-    images, errors = [], []
+    errors = []
     for sample in samples:
         try:
-            images.append(plugins.load_images(sample, **options)[options.get("field", "image")])
+            yield plugins.load_images(sample, **options)[options.get("field", "image")]
         except DataError as error:
             errors.append(error)
-    if not images:
+    if len(errors) == len(samples):
         raise errors[0]
-    return images
 
 
 def _unless_augmented(stages: ChosenStages, recipe: str) -> ChosenStages:
@@ -106,22 +111,38 @@ def _for_images(
     return ChosenStages(load, plain, training, training_keys=keys, notes=notes)
 
 
+def _values_in(samples: list[Any], options: dict[str, Any]) -> tuple[list[int], dict[str, Any]]:
+    """The numbers in some masks, and their `palette` if they are drawn in colours."""
+    try:
+        masks = _decoded(samples, **options)
+        return sorted({it for mask in masks for it in np.unique(mask).tolist()}), {}
+    except DataError as error:
+        if "`palette`" not in str(error):  # Its advice for a file of colours.
+            raise DataError(
+                f"the masks cannot be read as class numbers: {error.__cause__ or error}. {_CONVERT}"
+            ) from error
+    colours = set[Any]()
+    for mask in _decoded(samples, **options | {"mode": "RGB"}):
+        counted = Image.fromarray(mask).getcolors(_MOST_COLOURS)
+        colours |= {colour for _, colour in counted or ()}
+        if not counted or len(colours) > _MOST_COLOURS:
+            raise DataError(f"the masks have over {_MOST_COLOURS} colours. {_CONVERT}")
+    return list(range(len(colours))), {"palette": sorted(map(list, colours))}
+
+
 def _add_mask(stages: ChosenStages, samples: list[Any], name: str, recipe: str) -> None:
     options = {"field": name, "mode": "index"}
     options |= {"source": f"{name}_path"} if f"{name}_path" in samples[0] else {}
-    try:
-        seen = np.concatenate([it.ravel() for it in _decoded(samples, **options)])
-    except DataError as error:
-        raise DataError(
-            f"the masks cannot be read as class numbers: {error.__cause__ or error}. Convert them, "
-            "or pass --label folders if their folder is a class of images."
-        ) from error
-    stages.load_masks.append({"type": "load_images", **options})
+    values, palette = _values_in(samples, options)
+    stages.load_masks.append({"type": "load_images", **options, **palette})
     stages.masks[name] = {"fill": 255}
-    values = np.flatnonzero(np.bincount(seen)).tolist()
-    if values == [0, 255]:
-        advice = f"The masks seen hold only 0 and 255, so train on `{name} == 255`."
+    if palette:
+        advice = "It is its colour's place in `palette`. `check --deep` finds any rarer colour."
+    elif values == [0, 255]:
+        stages.load_masks.append({"type": "map_label", "field": name, "mapping": {0: 0, 255: 1}})
+        advice = "The masks seen hold only 0 and 255, which become 0 and 1."
     elif {1, 128, 254} <= {*values}:
+        stages.masks[name] = {"fill": 0}
         advice = f"The masks seen have soft edges, with every grey, so train on `{name} > 127`."
     else:
         advice = f"Those seen are {some_of(values, 24)}."
