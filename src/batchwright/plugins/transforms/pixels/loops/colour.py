@@ -24,6 +24,7 @@ from batchwright.compiled.vectors import (
 from batchwright.compiled.warping import floats
 
 _BRIGHTNESS, _CONTRAST, _SATURATION, _HUE = range(4)
+_HSV_AT_ONCE = 512  # Pixels.
 _SUMMED_AT_ONCE = 3 * LANES << 16  # Bytes whose levels cannot overflow 32 bits in a lane.
 
 
@@ -81,39 +82,38 @@ def _from_hue(phase: Any, high: Any, chroma: Any) -> Any:
     return convert(level + 0.5, np.uint8)
 
 
-def _load_hsv(source: Any, at: int) -> Any:
-    """The hue in sixths of a turn, the highest level, and how far the lowest is below that."""
-    red, green, blue = load_rgb(source, at)
-    red, green, blue = floats(red), floats(green), floats(blue)
-    high = maximum(maximum(red, green), blue)
-    chroma = high - minimum(minimum(red, green), blue)
-    lead = where(high == red, green - blue, where(high == green, blue - red, red - green))
-    base = where(high == red, 0, where(high == green, 2, convert(4, np.float32)))
-    return base + lead / maximum(chroma, 1), high, chroma
-
-
-def _store_hsv(target: Any, at: int, sextant: Any, high: Any, chroma: Any) -> None:
-    red, green = _from_hue(sextant + 5, high, chroma), _from_hue(sextant + 3, high, chroma)
-    store_rgb(target, at, red, green, _from_hue(sextant + 1, high, chroma))
-
-
-def _shift_hue(source: Any, target: Any, turns: Any) -> None:
-    for at in range(0, source.size, 3 * LANES):
-        sextant, high, chroma = _load_hsv(source, at)
-        _store_hsv(target, at, sextant + np.float32(6) * turns, high, chroma)
+def _through_hsv(source: Any, target: Any, turns: Any, saturation: Any, value: Any) -> None:
+    """Add to the hue and multiply the others. Two short loops overlap better than one long one."""
+    planes = np.empty((3, _HSV_AT_ONCE), np.float32)
+    hues, highs, chromas = planes[0], planes[1], planes[2]
+    for start in range(0, source.size, 3 * _HSV_AT_ONCE):
+        count = min(_HSV_AT_ONCE, (source.size - start) // 3)
+        for at in range(0, count, LANES):
+            red, green, blue = load_rgb(source, start + 3 * at)
+            red, green, blue = floats(red), floats(green), floats(blue)
+            high = maximum(maximum(red, green), blue)
+            chroma = high - minimum(minimum(red, green), blue)
+            lead = where(high == red, green - blue, where(high == green, blue - red, red - green))
+            base = where(high == red, 0, where(high == green, 2, convert(4, np.float32)))
+            store(hues, at, base + lead / maximum(chroma, 1) + np.float32(6) * turns)
+            if saturation != 1 or value != 1:
+                share = minimum(chroma * saturation / maximum(high, 1), 1)
+                high = minimum(high * value, 255)
+                chroma = high * share
+            store(highs, at, high)
+            store(chromas, at, chroma)
+        for at in range(0, count, LANES):
+            sextant, high, chroma = load(hues, at), load(highs, at), load(chromas, at)
+            red, green = _from_hue(sextant + 5, high, chroma), _from_hue(sextant + 3, high, chroma)
+            store_rgb(target, start + 3 * at, red, green, _from_hue(sextant + 1, high, chroma))
 
 
 @compiled.loop
 def change_hsv(source: Any, target: Any, amounts: Any) -> None:
-    shift, saturation, value = np.float32(6) * amounts[0], amounts[1], amounts[2]
     if source.shape[2] == 1:
-        blend_with_level(source, target, 0.0, value)
-        return
-    for at in range(0, source.size, 3 * LANES):
-        sextant, high, chroma = _load_hsv(source, at)
-        bright = minimum(high * value, 255)
-        chroma = bright * minimum(chroma * saturation / maximum(high, 1), 1)
-        _store_hsv(target, at, sextant + shift, bright, chroma)
+        blend_with_level(source, target, 0.0, amounts[2])
+    else:
+        _through_hsv(source, target, amounts[0], amounts[1], amounts[2])
 
 
 def _jitter(source: Any, target: Any, order: Any, amounts: Any) -> None:
@@ -130,7 +130,7 @@ def _jitter(source: Any, target: Any, order: Any, amounts: Any) -> None:
         elif change == _SATURATION:
             saturate(image, target, amount)
         else:
-            _shift_hue(image, target, amount)
+            _through_hsv(image, target, amount, np.float32(1), np.float32(1))
         image, is_changed = target, True
     if not is_changed:
         copy(source, target)
