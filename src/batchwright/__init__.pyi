@@ -37,6 +37,8 @@ from .data.images import Images as Images
 from .data.images import Interpolation as Interpolation
 from .data.images import erase as erase
 from .data.images import mix as mix
+from .data.lists import LabelLists as LabelLists
+from .data.lists import Lists as Lists
 from .data.numbers import exact_array as exact_array
 from .data.numbers import parse_numbers as parse_numbers
 from .data.partners import partners as partners
@@ -45,6 +47,7 @@ from .data.stacks import Stacks as Stacks
 from .data.stacks import Uneven as Uneven
 from .data.texts import Texts as Texts
 from .data.texts import TextsBuilder as TextsBuilder
+from .data.texts import shared_folder as shared_folder
 from .data.times import ZonedTimes as ZonedTimes
 from .errors import BatchwrightError as BatchwrightError
 from .errors import DataError as DataError
@@ -78,6 +81,7 @@ from .followers.sizes import ImageSize as ImageSize
 from .memory import require_memory as require_memory
 from .pipelines.pipeline import Pipeline as Pipeline
 from .plugins.datasets.class_names import split_rotation as split_rotation
+from .plugins.detection.results import coco_results as coco_results
 from .registry.choosing.class_facts import ClassFacts as ClassFacts
 from .registry.components import Component as Component
 from .registry.components import collate as collate
@@ -90,7 +94,6 @@ from .registry.recognition import Download as Download
 from .registry.recognition import Guess as Guess
 from .registry.recognition import Hints as Hints
 from .registry.recognition import UnclearLabelsError as UnclearLabelsError
-from .data.texts import shared_folder as shared_folder
 from .registry.spec import ComponentSpec as ComponentSpec
 from .registry.spec import Location as Location
 from .registry.spec import NestedDataset as NestedDataset

@@ -23,6 +23,7 @@ from batchwright.storage.files import (
 from batchwright.storage.indexes import kept_indexes
 from batchwright.storage.patterns import expand
 from batchwright.storage.ranges import open_file, read_range, read_ranges
+from batchwright.storage.summaries import kept_summary
 from batchwright.storage.versioning import Version, digest_of_files, require_unchanged, version
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "is_archive",
     "join",
     "kept_indexes",
+    "kept_summary",
     "list_folders",
     "missing",
     "open_file",

@@ -8,8 +8,7 @@ from annotated import OBJECTS, spec_of, write_coco, write_voc
 from support import assert_same, refused
 
 import batchwright as bw
-from batchwright import registry
-from batchwright.plugins.detection.results import coco_results
+from batchwright import coco_results, registry
 
 FRAME = {"frame": "frame"}
 SMALL = {"type": "scale", "size": 64}

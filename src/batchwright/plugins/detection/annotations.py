@@ -10,10 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import batchwright as bw
-from batchwright.data.lists import LabelLists, Lists
 from batchwright.plugins.datasets.listings import existing, refuse_rows
 from batchwright.plugins.detection.outlines import Outlines
-from batchwright.storage.summaries import kept_summary
 
 Extra = Literal["masks", "keypoints"]
 
@@ -73,7 +71,9 @@ def table_of(
     The pictures' names start at `root`, and `remedy` is for those that are not there.
     """
     kind = f"objects {_FORMAT} {options!r}"
-    arrays = dict(np.load(io.BytesIO(kept_summary(files, kind, lambda: _packed(read())))))
+    arrays = dict(
+        np.load(io.BytesIO(bw.storage.kept_summary(files, kind, lambda: _packed(read()))))
+    )
     header = msgspec.json.decode(arrays["header"].tobytes(), type=_Header)
 
     def column(name: str, prefix: str = "") -> Any:
@@ -85,8 +85,8 @@ def table_of(
         "path": existing(column("path", f"{root.rstrip('/')}/"), lambda _: files[0], remedy),
         **{name: column(name) for name in ("image_id", "height", "width")},
         "image_size": np.column_stack((arrays["height"], arrays["width"])),
-        "labels": LabelLists.of(arrays["labels"], counts),
-        **{name: Lists.of(column(name), counts) for name in ("boxes", *header.extras)},
+        "labels": bw.LabelLists.of(arrays["labels"], counts),
+        **{name: bw.Lists.of(column(name), counts) for name in ("boxes", *header.extras)},
     }
     kinds = {"masks": Outlines(), "keypoints": bw.Keypoints(flip=tuple(header.flip))}
     followers = {
