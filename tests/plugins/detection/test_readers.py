@@ -315,25 +315,34 @@ def test_xml_entities_are_refused(tmp_path):
 
 @pytest.mark.parametrize("is_list", [False, True])
 def test_hugging_faces_objects(tmp_path, is_list):
-    pa = pytest.importorskip("pyarrow")
+    datasets = pytest.importorskip("datasets")
     write_pictures(tmp_path, OBJECTS)
-    rows = [
-        [{"bbox": box, "category": label, "area": 1} for label, box in it]
-        for it in OBJECTS.values()
-    ]
+    members = {
+        "bbox": datasets.Sequence(datasets.Value("float32")),
+        "category": datasets.ClassLabel(names=CLASSES),
+    }
+    rows = [[{"bbox": box, "category": label} for label, box in it] for it in OBJECTS.values()]
     if not is_list:
-        rows = [
-            {key: [it[key] for it in own] for key in ("bbox", "category", "area")} for own in rows
-        ]
+        rows = [{key: [it[key] for it in own] for key in members} for own in rows]
+    features = {
+        "image": datasets.Image(),
+        "objects": [members] if is_list else datasets.Sequence(members),
+    }
     files = [{"bytes": (tmp_path / f"{it}.png").read_bytes(), "path": it} for it in OBJECTS]
-    table = pa.table({"image": files, "objects": rows})
+    table = datasets.Dataset.from_dict(
+        {"image": files, "objects": rows}, datasets.Features(features)
+    )
+    table.to_parquet(tmp_path / "train.parquet")
     spec = {
         "boxes": {"objects.bbox": {"with": ["objects.category"]}},
         "transforms": ["load_images", {"type": "center_crop", "size": [40, 20]}, FLIP],
+        "collate": {"type": "detection", "format": "torchvision", "labels": "objects.category"},
         "batch_size": 3,
     }
-    batch = registry.build(spec, dataset=table).batch(0)
-    assert [it.tolist() for it in batch["objects.bbox"]] == [[[0, 10, 10, 40]], [], []]
-    assert [it.tolist() for it in batch["objects.category"]] == [[0], [], []]
-    assert "objects" not in batch
+    in_file = {"dataset": {"type": "parquet", "path": tmp_path / "train.parquet"}}
+    for pipeline in (registry.build(spec, dataset=table), registry.build(spec | in_file)):
+        targets = pipeline.batch(0)[1]
+        assert [it["boxes"].tolist() for it in targets] == [[[0, 10, 10, 40]], [], []]
+        assert [it["labels"].tolist() for it in targets] == [[1], [], []]
+        assert pipeline.classes == CLASSES
     refused(spec | {"boxes": ["objects.box"]}, "Did you mean 'bbox'", dataset=table)

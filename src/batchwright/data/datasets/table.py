@@ -119,7 +119,11 @@ class Table:
             if isinstance(it, LabelLists)
         }:
             return self._with(self.columns | lists, classes, self.find_column)
-        old = self.columns["label"]
+        if (old := self.columns.get("label")) is None:
+            raise DataError(
+                "the datasets' classes differ, and the labels of their objects cannot be "
+                "renumbered. Give them all the same classes."
+            )
         if old.ndim == 1:
             new = renumber(old.astype(np.int64, copy=False), self.classes, classes)
             return self.with_labels(new.astype(old.dtype) if self.labels is None else new, classes)

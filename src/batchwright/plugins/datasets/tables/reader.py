@@ -31,7 +31,7 @@ def read_table(
         raise bw.DataError(f"{source.parts[0]} has no rows. Check the data.")
 
     columns = {} if image is None else source.images(image, root)
-    names = None
+    names = None if labels else source.object_classes(fields.values())
     if labels and isinstance(label_column, list):
         columns["label"] = np.column_stack([source.targets(at) for at in labels])
     elif labels and target == "number":

@@ -57,6 +57,10 @@ class TableSource(ABC):
     def usual_label(self, image: int | None) -> int | None:
         """The column of labels, if the spec names none."""
 
+    def object_classes(self, columns: Iterable[int]) -> list[str] | None:
+        """The stored names for the labels of each sample's objects."""
+        return None
+
     @abstractmethod
     def fields(self, keep: list[str] | None, used: Container[int | None]) -> dict[str, int]:
         """The other columns to deliver, by the name that each gets."""

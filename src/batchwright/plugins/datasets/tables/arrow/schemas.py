@@ -27,6 +27,25 @@ def class_names(schema: pa.Schema, column: str) -> list[str] | None:
     return list(map(str, feature["names"])) if is_labels and pa.types.is_integer(kind) else None
 
 
+def member_class_names(schema: pa.Schema, column: str) -> list[list[str]]:
+    """Those for each member of a column of records, such as `objects`, that holds class labels."""
+
+    def within(feature: Any) -> list[list[str]]:
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
+            return [list(map(str, feature["names"]))]
+        parts = feature.values() if isinstance(feature, dict) else feature
+        return (
+            [it for part in parts for it in within(part)]
+            if isinstance(feature, dict | list)
+            else []
+        )
+
+    kind = schema.field(column).type
+    is_struct = pa.types.is_struct(kind.value_type if is_list(kind) else kind)
+    has_lists = is_struct and (is_list(kind) or any(is_list(it.type) for it in kind))
+    return within(_feature(schema, column)) if has_lists else []
+
+
 def may_be_images(schema: pa.Schema, column: str) -> bool:
     """Hugging Face stores sound, video and documents as it does images."""
     feature = _feature(schema, column)

@@ -18,6 +18,7 @@ from batchwright.plugins.datasets.tables.arrow.schemas import (
     holds_bytes,
     image_mode,
     may_be_images,
+    member_class_names,
 )
 from batchwright.plugins.datasets.tables.source import (
     PATH_NAMES,
@@ -67,6 +68,10 @@ class ArrowSource(TableSource):
             return found
         typed = [at for at, name in enumerate(self.headings) if class_names(self.schema, name)]
         return self._only(typed, "labels", "label")
+
+    def object_classes(self, columns: Iterable[int]) -> list[str] | None:
+        found = [it for at in columns for it in member_class_names(self.schema, self.headings[at])]
+        return found[0] if len(found) == 1 else None
 
     def _only(self, columns: list[int], what: str, role: str) -> int | None:
         if len(columns) > 1:
