@@ -52,7 +52,7 @@ class Folders:
             return
         if self._has_class_folders(split):
             yield from self._class_folders(split, root)
-        elif "label" not in index.table.columns and not recipe.settings.masks:
+        elif not ("label" in index.table.columns or index.classes or recipe.settings.masks):
             yield from self._unused_labels(split, root)
 
     def _has_class_folders(self, split: str | None) -> bool:

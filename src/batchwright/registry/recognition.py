@@ -69,6 +69,8 @@ class Guess:
     """Further keys of the spec. With `transforms` among them, `init` chooses no stages."""
     training_keys: dict[str, Any] = field(default_factory=dict)
     """Those that differ in training."""
+    recipes: Collection[str] = ()
+    """The values of `Hints.recipe`, beside basic and none, that those keys follow."""
 
 
 @dataclass

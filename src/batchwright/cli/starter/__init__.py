@@ -19,7 +19,7 @@ from batchwright.registry.documents.document import Document
 from batchwright.registry.recognition import Download, Guess, Hints
 from batchwright.registry.spec import escape, resolve
 
-RecipeName = StrEnum("RecipeName", "basic none trivial_augment deit simclr dino")
+RecipeName = StrEnum("RecipeName", "basic none trivial_augment deit simclr dino yolo rt_detr")
 TargetKind = StrEnum("TargetKind", "class multi_label number")
 
 _OPTIONS = {

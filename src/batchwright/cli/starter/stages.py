@@ -37,7 +37,8 @@ def choose_stages(index: Index, guess: Guess, hints: Hints) -> ChosenStages:
     recipe = hints.recipe
     if (own := guess.keys.get("transforms")) is not None:
         training = own if recipe == "none" else guess.training_keys.get("transforms", own)
-        return _unless_augmented(ChosenStages([], own, training), recipe)
+        stages = ChosenStages([], own, training)
+        return stages if recipe in guess.recipes else _unless_augmented(stages, recipe)
     samples = _spread(index, _SAMPLES_SEEN)
     first, load = samples[0], list[StageSpec]()
     if str(first.get("path")).endswith(".npy"):
@@ -77,7 +78,7 @@ def _decoded(samples: list[Any], **options: Any) -> Iterator[Any]:
 
 def _unless_augmented(stages: ChosenStages, recipe: str) -> ChosenStages:
     if recipe not in ("basic", "none"):
-        raise SpecError(f"--recipe {recipe} is for photographs without masks. Omit it.")
+        raise SpecError(f"--recipe {recipe} does not suit this kind of data. Omit it.")
     return stages
 
 
@@ -190,6 +191,8 @@ def _recipe(
     def blur(p: float) -> StageSpec:
         return {"type": "gaussian_blur", "p": p}
 
+    if name not in ("simclr", "dino"):
+        raise SpecError(f"--recipe {name} needs boxes, and none were found. Omit it.")
     if name == "simclr":
         views = {"views": {"count": 2} | view(crop, [0.8, 0.8, 0.8, 0.2], blur(0.5))}
     else:

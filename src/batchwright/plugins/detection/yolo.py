@@ -35,7 +35,6 @@ class Description(msgspec.Struct):
 
     names: list[str] | dict[int, str]
     nc: int | None = None
-    path: str | None = None
     kpt_shape: tuple[int, Literal[2, 3]] | None = None
     flip_idx: list[int] = []
 
@@ -58,10 +57,7 @@ def yolo(
         about = msgspec.convert(keys, Description, strict=False)
     except msgspec.ValidationError as error:
         raise bw.DataError(f"{path} is not a YOLO data.yaml: {error}. Correct it.") from error
-    if not (given := keys.get(split) or keys.get(_OTHER_SPELLING.get(split, split))):
-        splits = [it for it in keys if keys[it] and bw.roles_in(it)]
-        raise bw.DataError(f"{path} has no split {split!r}. {bw.suggest(split, splits)}")
-    sources = [_found(str(it), path, root, about.path) for it in _as_list(given)]
+    sources = sources_of(path, keys, split, root)
     pictures = list(dict.fromkeys(it for source in sources for it in _pictures_in(source)))
     labels = list(map(_label_file, pictures))
     start = bw.shared_folder(pictures)
@@ -81,14 +77,19 @@ def read_yaml(path: str) -> dict[str, Any]:
     return {str(key): it for key, it in keys.items() if it not in ("", "null", "~")}
 
 
-def _as_list(given: Any) -> list[Any]:
-    return given if isinstance(given, list) else [given]
+def sources_of(path: str, keys: dict[str, Any], split: str, root: str | None = None) -> list[str]:
+    """The folders and lists that hold a split's pictures."""
+    if not (given := keys.get(split) or keys.get(_OTHER_SPELLING.get(split, split))):
+        splits = [it for it in keys if keys[it] and bw.roles_in(it)]
+        raise bw.DataError(f"{path} has no split {split!r}. {bw.suggest(split, splits)}")
+    written = given if isinstance(given, list) else [given]
+    return [_found(str(it), path, root, str(keys.get("path", "."))) for it in written]
 
 
-def _found(written: str, path: str, root: str | None, own_root: str | None) -> str:
+def _found(written: str, path: str, root: str | None, own_root: str) -> str:
     """Look where the file says, and then beside it: its `path` is often another machine's."""
     folder, name = bw.storage.parent(path), clean_path(written).rstrip("/")
-    own = clean_path(own_root or ".").rstrip("/")
+    own = clean_path(own_root).rstrip("/")
     starts = [root] if root else [bw.storage.join(folder, own), folder]
     # Roboflow writes `../train/images` for a folder that is beside the file.
     names = [name.removeprefix("../"), name]
