@@ -130,6 +130,14 @@ def test_labels_are_the_same_in_every_split(tmp_path):
     assert (valid.classes, valid.batch(0)["labels"][0].tolist()) == (CLASSES, [2])
 
 
+def test_datasets_are_joined(tmp_path):
+    more = {"d": [(2, [0, 0, 20, 10])]}
+    parts = [write_voc(tmp_path / "v", more), write_coco(tmp_path / "c")]
+    joined = {"type": "concat", "datasets": parts, "keep": ["boxes", "labels"]}
+    found = objects_in(registry.build(spec_of(joined, FLIP)))
+    assert found["d"] == found["c"] == [(2, [60, 0, 80, 10])]
+
+
 def test_a_file_is_parsed_again_only_when_it_changes(tmp_path, monkeypatch):
     dataset = write_coco(tmp_path)
     read(dataset)

@@ -51,8 +51,16 @@ def concat(
     if "source" in joined and isinstance(datasets, dict):
         joined["source_column"] = joined.pop("source")
     joined.setdefault("source", source)
-    find, followers = partial(_found_in, parts), _followers(parts, joined.keys())
-    return bw.Table(joined, names, find_column=find, part_field="source", followers=followers)
+    ids = [part.class_ids for part in parts.values()]
+    return bw.Table(
+        joined,
+        names,
+        find_column=partial(_found_in, parts),
+        part_field="source",
+        followers=_followers(parts, joined.keys()),
+        notes=[note for part in parts.values() for note in part.notes],
+        class_ids=ids[0] if all(it == ids[0] for it in ids) else None,
+    )
 
 
 def _followers(parts: dict[Any, Any], fields: Container[str] | None = None) -> dict[str, Any]:
