@@ -71,6 +71,11 @@ def test_splits_that_a_data_yaml_names_in_vain(run, tmp_path):
     assert sizes() == {"train": 16, "valid": 2, "test": 2}
 
 
+def test_yolos_labels_without_a_data_yaml(run, tmp_path):
+    write_yolo(tmp_path / "data", MANY)["path"].unlink()
+    assert "no data.yaml" in run("init", "data", status=1)
+
+
 def test_a_recipe_for_boxes_needs_boxes(run, tmp_path):
     write_folder(tmp_path / "data", {"a": 2, "b": 2})
     assert "needs boxes" in run("init", "data", "--recipe", "yolo", status=1)

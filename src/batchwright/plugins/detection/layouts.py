@@ -1,5 +1,6 @@
 """Recognise downloads in COCO's, YOLO's and VOC's layouts, and choose their stages."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -16,6 +17,7 @@ RECIPES = ("yolo", "rt_detr")
 _MOST_IN_A_FOLDER = 16
 """More files than this in a folder describe a picture each."""
 _USUAL_SIZE = 640
+_YOLO_LINE = re.compile(rb"\d+( [01]\.\d+){4}\s*$", re.MULTILINE)
 
 
 class _Named(msgspec.Struct):
@@ -39,6 +41,7 @@ def yolo_files(download: bw.Download) -> bw.Guess | None:
             if {"names", "train"} <= (keys := read_yaml(download.location(file))).keys():
                 described[file] = keys
     if not described:
+        _refuse_nameless_labels(download)
         return None
     file = _one_of(list(described), "data")
     path, datasets, notes = download.location(file), {}, []
@@ -56,6 +59,18 @@ def yolo_files(download: bw.Download) -> bw.Guess | None:
             datasets[split] = sources
     chosen = {str(bw.split_of(it)): {"type": "yolo", "path": path, "split": it} for it in datasets}
     return _guess("YOLO's labels", chosen, download.hints, notes)
+
+
+def _refuse_nameless_labels(download: bw.Download) -> None:
+    files = download.files(".txt")
+    if len(files) > _MOST_IN_A_FOLDER:
+        tried = _some(download, files)
+        if 2 * sum(bool(_YOLO_LINE.match(it)) for it in tried) > len(tried):
+            raise bw.DataError(
+                f"{download.root} has labels in YOLO's format, but no data.yaml that names their "
+                "classes. Write one there, such as `{train: images, names: [cat, dog]}`; or pass "
+                "--label none."
+            )
 
 
 def coco_files(download: bw.Download) -> bw.Guess | None:
@@ -79,9 +94,7 @@ def coco_files(download: bw.Download) -> bw.Guess | None:
 
 
 def voc_files(download: bw.Download) -> bw.Guess | None:
-    files = download.files(".xml")
-    tried = files[:: len(files) // _MOST_IN_A_FOLDER + 1]
-    if not any(b"<bndbox>" in it for it in bw.storage.read_each([*map(download.location, tried)])):
+    if not any(b"<bndbox>" in it for it in _some(download, download.files(".xml"))):
         return None
     lists = {
         at: it for at, it in download.folders(".txt").items() if at.endswith("ImageSets/Main/")
@@ -113,6 +126,12 @@ def _few(download: bw.Download, *endings: str) -> Iterator[str]:
         return iter(download.files(*endings))
     folders = download.folders(*endings).items()
     return (at + it for at, names in folders if len(names) <= _MOST_IN_A_FOLDER for it in names)
+
+
+def _some(download: bw.Download, files: list[str]) -> list[bytes]:
+    """The contents of a few, evenly spread."""
+    spread = files[:: len(files) // _MOST_IN_A_FOLDER + 1]
+    return list(bw.storage.read_each(list(map(download.location, spread))))
 
 
 def _one_of(files: list[str], usual_start: str) -> str:
