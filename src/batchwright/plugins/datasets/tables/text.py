@@ -23,7 +23,7 @@ from batchwright.plugins.datasets.tables.source import (
 )
 from batchwright.storage.lines import LABEL_COLUMNS, Row, entries
 
-_ROWS_AT_ONCE = 1 << 16
+_ROWS_AT_ONCE = 1 << 8  # With many more, the garbage collector would go through them repeatedly.
 _PATH_NAMES = (*PATH_NAMES, "image_id", "id")
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _UP_TO_EXTENSION = re.compile(r'("[^"]+"|.+?\.[A-Za-z]\w{1,4})(?:\s*[,;]\s*|\s+)(\S.*)')
