@@ -210,7 +210,7 @@ def _home(folder: str) -> str:
 
 
 def _files_in(home: str) -> list[str]:
-    with reading(home), suppress(FileNotFoundError, NotADirectoryError):
+    with reading(home), suppress(FileNotFoundError, NotADirectoryError, UnicodeEncodeError):
         inside = _archive_of(home, recheck=True)
         return [
             home + name

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support import everything, refused, write_image
+from support import everything, python, refused, write_image
 
 from batchwright import DataError, registry
 
@@ -223,3 +223,11 @@ def test_where_finds_a_column_by_its_heading(source, options):
 def test_a_number_that_does_not_fit_its_type(source, cell):
     dataset = source("csv", f"file,label,n\né.png,a,{cell}\n", numbers={"n": "int64"})
     refused({"dataset": dataset}, "rows:2", "does not fit int64")
+
+
+def test_a_locale_that_cannot_spell_a_folder(source, tmp_path):
+    write_image(tmp_path / "café/a.png")
+    path = source("list_file", "café/a.png 0\n")["path"]
+    script = f"from batchwright.plugins import list_file; list_file(path='{path}')"
+    in_ascii = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "Set PYTHONUTF8=1" in python("-c", script, check=False, env=in_ascii).stderr
