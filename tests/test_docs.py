@@ -31,8 +31,8 @@ def run_line(line, desk):
     "page", [page for page in PAGES if "```" in page.read_text()], ids=lambda page: page.name
 )
 def test_code_blocks(page, desk, request):
-    if "root: omniglot" in page.read_text():
-        (desk / "omniglot").symlink_to(request.getfixturevalue("data") / "omniglot")
+    for name in set(re.findall("root: (omniglot|coco)", page.read_text())):
+        (desk / name).symlink_to(request.getfixturevalue("data") / name)
     program = []
     for language, options, code in BLOCK.findall(page.read_text()):
         if title := re.search(r'title="(.+?)"', options):
