@@ -7,6 +7,7 @@ import episodes
 import harness
 import images
 import newcomers
+import pairs
 import recipes
 import shards
 import tables
@@ -16,6 +17,7 @@ GROUPS = {
     "images": images.targets,
     "caching": caching.targets,
     "recipes": recipes.targets,
+    "pairs": pairs.targets,
     "callables": recipes.callables,
     "shards": shards.targets,
     "tables": tables.targets,

@@ -193,6 +193,7 @@ def rarely(transform):
         (rarely(Slide()), "`apply_to_bboxes`"),
         (v2.RandomApply([v2.RandAugment()], p=0.001), "rand_augment"),
         (v2.Compose([v2.Lambda(lambda it: it)]), "the paired image 'target'"),
+        (v2.ConvertBoundingBoxFormat("XYWH"), "keep boxes as xyxy"),
         (lambda it: it, "masks: []"),
         (named("albumentations", "ElasticTransfrom"), "'ElasticTransform'"),
         (named("albumentations", "ElasticTransform", alpah=1), "'alpha'"),

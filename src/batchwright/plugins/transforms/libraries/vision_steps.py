@@ -43,6 +43,8 @@ def _step(carried: Carried, leaf: Any) -> Callable[[Any], Any]:
         carried.refuse(leaf, carried.paired, _IF_IT_MOVES_NONE)
     if carried.points and not hasattr(tv_tensors, "KeyPoints"):
         carried.refuse(leaf, carried.points, "Install torchvision 0.23 or later")
+    if isinstance(leaf, v2.ConvertBoundingBoxFormat) and not str(leaf.format).endswith("XYXY"):
+        carried.refuse(leaf, carried.boxes, "Stages keep boxes as xyxy, so convert them afterwards")
     if isinstance(leaf, v2.SanitizeBoundingBoxes):  # The labels are dropped with their boxes here.
         return partial(_sanitize, carried, leaf)
     call = leaf if is_unknown and is_trusted else partial(_with_fields, carried, leaf)
@@ -154,6 +156,8 @@ def _with_fields(carried: Carried, leaf: Any, image: Any) -> Any:
         values[name] = planes if kind.per_object else planes.transpose(1, 2, 0).reshape(shape)
     values |= {name: _like(values[name], target[name]) for name in paired}
     boxes = target["boxes"].numpy() if carried.boxes else None
+    if boxes is not None and len(boxes) != len(carried.all_boxes()):
+        raise ValueError("a transform has added or removed boxes. To drop one, make it all zeros")
     carried.update(image, boxes, target["keypoints"].numpy() + shift if carried.points else None)
     return image
 
