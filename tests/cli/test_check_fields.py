@@ -47,7 +47,12 @@ def test_a_mask_or_pair_of_the_wrong_size(run, saved, images, stages, field, siz
 def test_bad_boxes(run, saved, images):
     odd = {3: [[5, 5, 2, 8]], 5: [[1, 1, 4, 4]] * 2, 7: [[1, 1, 1, 4]], 9: [[1, 1, 40, 4]]}
     rows = [
-        {"path": f"images/{n:02}.png", "boxes": odd.get(n, [[1, 1, 13, 4]]), "kinds": [0]}
+        {
+            "path": f"images/{n:02}.png",
+            "boxes": odd.get(n, [[1, 1, 13, 4]]),
+            "kinds": [0],
+            "at": [1, 2],
+        }
         for n in range(20)
     ]
     (images.parent / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
@@ -58,6 +63,7 @@ def test_bad_boxes(run, saved, images):
         "sampler": "sequential",
     }
     found = cases(run, saved, spec)
+    assert "copies" not in found  # Their boxes are alike, but their pictures are not.
     inverted, uncounted = found["unfit-fields"]
     assert "03.png: a box of 'boxes' ends before it starts" in inverted
     assert "05.png: 'boxes' has 2 objects" in uncounted

@@ -73,7 +73,12 @@ class _Reader:
 
     def __init__(self, pipeline: Pipeline) -> None:
         findings, self._source = pipeline.findings, pipeline.plan.source
-        count = next((at for at, it in enumerate(findings) if _arrays(it.sample)), 0) + 1
+        applied = [it.op.stage for it in findings if isinstance(it.op, Apply)]
+        self._others = {"label", *(name for it in applied for name in followers_of(it).fields)}
+        arrays = [_arrays(it.sample, self._others) for it in findings]
+        # The first step that gives pixels, or else the first that gives any array.
+        ranks = [(any(map(is_pixels, it)), bool(it)) for it in arrays]
+        count = ranks.index(max(ranks)) + 1
         self._first: list[Op] = [it.op for it in findings[:count]]
         later = [it.op for it in findings[count:] if isinstance(it.op, Apply)]
         self._further = list(
@@ -93,7 +98,7 @@ class _Reader:
             name = self._source.name_of(chunk, at)
             try:
                 loaded = run(self._first, chunk.part(slice(at, at + 1)))
-                if arrays := _arrays(to_samples(loaded.data)[0]):
+                if arrays := _arrays(to_samples(loaded.data)[0], self._others):
                     pixels = np.ascontiguousarray(arrays[0])
                     key = str(pixels.shape).encode()
                     digests.append(
@@ -131,9 +136,9 @@ def _has_cut_boxes(batch: Batch, stage: Stage) -> bool:
     return False
 
 
-def _arrays(sample: Any) -> list[Any]:
+def _arrays(sample: Any, others: set[str]) -> list[Any]:
     if isinstance(sample, Mapping):
-        sample = [value for field, value in sample.items() if field != "label"]
+        sample = [value for field, value in sample.items() if field not in others]
     values = sample if isinstance(sample, tuple | list) else [sample]
     return sorted(
         (value for value in values if getattr(value, "ndim", 0)), key=is_pixels, reverse=True
