@@ -44,7 +44,7 @@ def test_fields_are_drawn_where_they_have_moved_to(stages):
     lit = sheet[TOP : TOP + SIDE, LEFT : LEFT + SIDE].any(axis=2)
     assert not lit[:, :160].any()
     assert lit[50:200, [162, 252]].all()  # The box's sides,
-    assert lit[53:60, 164:175].any()  # its name,
+    assert lit[41:48, 164:175].any()  # its name,
     assert lit[100:140, 202:242].all()  # its mask
     assert lit[220, 232]  # and the point that is in the picture.
     assert not lit[150:199, 164:250].any()

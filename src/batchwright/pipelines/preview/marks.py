@@ -12,7 +12,7 @@ from batchwright.followers.pictures import Mask
 
 _FONT = ImageFont.load_default(11)
 _GOLDEN_ANGLE = 137.5  # Hues this far apart differ well among any few neighbours.
-_MOST_NAMES = 24
+_MOST_NAMES, _ABOVE = 24, 12
 _SIDES = ("#00e5ff", "#ff9100")
 
 
@@ -55,7 +55,7 @@ def marked(
             (values[it] for it in boxes.with_ if it in values and it not in followers), ()
         )
         for at, (box, label) in enumerate(zip(corners[:_MOST_NAMES], labels, strict=False)):
-            place, text = (box[0] + 1, box[1]), _name_of(label, classes)
+            place, text = (box[0] + 1, max(box[1] - _ABOVE, 0)), _name_of(label, classes)
             draw.rectangle(draw.textbbox(place, text, _FONT), _colour(at))
             draw.text(place, text, "black", _FONT)
     for name, points in followers.of_kind(Keypoints).items():

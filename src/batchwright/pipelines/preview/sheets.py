@@ -49,11 +49,10 @@ class _Tile(NamedTuple):
 
 def picture(pipeline: Pictured, step: int = 0, epoch: int = 0) -> Image.Image:
     """One step's images as the model gets them, but with normalisation undone."""
-    samples = _samples(pipeline, step, epoch)
+    stages, followers = _applied(pipeline)
+    samples = _samples(pipeline, step, epoch, bool(drawn_fields(followers)))
     if isinstance(samples[0], Mapping) and "xs" in samples[0]:
         return _episode_sheet(samples, pipeline.stages)
-    stages = [it.op.stage for it in pipeline.findings if isinstance(it.op, Apply)]
-    followers = _followers([*stages, pipeline.plan.collate.stage])
     side = _MARKED_SIDE if drawn_fields(followers) else _SIDE
     tiles = [
         _Tile(image, [_label_of(sample, pipeline.classes), note])
@@ -72,10 +71,11 @@ def picture(pipeline: Pictured, step: int = 0, epoch: int = 0) -> Image.Image:
 
 def stage_by_stage(pipeline: Pictured) -> Image.Image:
     """The first sample after each stage that leaves an image."""
-    tiles, stages = [], []
+    tiles, stages, drawn = [], [], drawn_fields(_applied(pipeline)[1])
     for finding in pipeline.findings:
         stages += [finding.op.stage] if isinstance(finding.op, Apply) else []
         found = _pictures(finding.sample, stages, _followers(stages), pipeline.classes, _STAGE_SIDE)
+        found = [it for it in found if it[0] not in drawn]  # Boxes as they are stored.
         for _, note, image, pixels in [it for it in found if it[0] in finding.changed] or found[:1]:
             name = f"{finding.op.name}: {note}" if len(found) > 1 else finding.op.name
             tiles.append(_Tile(image, [name, describe(pixels)]))
@@ -93,9 +93,10 @@ def notebook_picture(pipeline: Pictured) -> bytes | None:
     return stream.getvalue()
 
 
-def _samples(pipeline: Pictured, step: int, epoch: int) -> list[Any]:
+def _samples(pipeline: Pictured, step: int, epoch: int, has_marks: bool) -> list[Any]:
+    """From the batch, which may be mixed. A collate may give boxes any form, so not with those."""
     batch = pipeline.batch(step, epoch)
-    if isinstance(batch, Mapping) and getattr(batch.get("image"), "ndim", 0) == 4:  # As mixed, too.
+    if isinstance(batch, Mapping) and getattr(batch.get("image"), "ndim", 0) == 4 and not has_marks:
         count = len(batch["image"])
         columns = {
             field: it for field, it in batch.items() if hasattr(it, "__len__") and len(it) == count
@@ -105,6 +106,11 @@ def _samples(pipeline: Pictured, step: int, epoch: int) -> list[Any]:
     chunk = pipeline.plan.prepare(job)[-1]
     assert isinstance(chunk, Chunk)  # `batch` has raised any failure.
     return to_samples(chunk.data)[: job.steps[0][1]]
+
+
+def _applied(pipeline: Pictured) -> tuple[list[Stage], Followers]:
+    stages = [it.op.stage for it in pipeline.findings if isinstance(it.op, Apply)]
+    return stages, _followers([*stages, pipeline.plan.collate.stage])
 
 
 def _followers(stages: Sequence[Stage]) -> Followers:
