@@ -6,7 +6,8 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
-from support import REPOSITORY, python
+from support import REPOSITORY, noise, python
+from torch.nn.functional import avg_pool2d
 
 from batchwright import registry
 
@@ -51,3 +52,38 @@ def test_recipes(desk, recipe, split, shapes):
 def test_the_benchmarks_import():
     modules = ", ".join(file.stem for file in (REPOSITORY / "benchmarks").glob("*.py"))
     assert python("-c", f"import {modules}", paths=[REPOSITORY / "benchmarks"]).stdout == ""
+
+
+def example_of_fields(name, folder):
+    """The spec, with its data in `folder / "data"`."""
+    return shutil.copytree(REPOSITORY / "examples/fields", folder / "fields") / f"{name}.yaml"
+
+
+def test_unet(tmp_path):
+    for number in range(5):
+        cells = Image.fromarray(noise(8, 8, seed=number)[..., 0]).resize((512, 512))
+        for name, picture in {
+            "image": cells,
+            "label": cells.point(lambda it: 255 * (it > 127)),
+        }.items():
+            (folder := tmp_path / "data/membrane" / name).mkdir(parents=True, exist_ok=True)
+            picture.save(folder / f"{number}.png")
+    spec = example_of_fields("unet", tmp_path)
+    for split, side in {"train": 384, "valid": 512}.items():
+        batch = registry.build(spec, split=split).batch(0)
+        image, mask = batch["image"][:, 0], batch["mask"]
+        assert mask.shape[1:] == (side, side)
+        assert (mask != (image > 0.5))[mask != 255].float().mean() < 0.02
+
+
+def test_super_resolution(tmp_path):
+    large, small = (tmp_path / f"data/DIV2K/DIV2K_train_{it}" for it in ("HR", "LR_bicubic/X4"))
+    for folder in (large, small):
+        folder.mkdir(parents=True)
+    for number in range(1, 4):
+        picture = Image.fromarray(noise(240, 200 + 40 * number, seed=number))
+        picture.save(large / f"{number:04}.png")
+        picture.reduce(4).save(small / f"{number:04}x4.png")
+    batch = registry.build(example_of_fields("super_resolution", tmp_path)).batch(0)
+    assert batch["target"].shape == (3, 3, 192, 192)
+    assert (avg_pool2d(batch["target"], 4) - batch["image"]).abs().max() < 1 / 255
