@@ -24,16 +24,18 @@ def compile_mapper(function: Any, is_checked: bool) -> Callable[..., None]:
     return kernel(mapper)
 
 
-def _map(addresses: Any, shapes: Any, targets: Any, target_shapes: Any, parameters: Any) -> None:
+def _map(
+    like: Any, addresses: Any, shapes: Any, targets: Any, target_shapes: Any, parameters: Any
+) -> None:
     for row in range(len(addresses)):
         height, width, channels = shapes[row, 0], shapes[row, 1], shapes[row, 2]
-        source = numba.carray(_bytes_at(addresses[row]), (height, width, channels))
+        source = numba.carray(_levels_at(addresses[row], like), (height, width, channels))
         height, width, channels = (
             target_shapes[row, 0],
             target_shapes[row, 1],
             target_shapes[row, 2],
         )
-        target = numba.carray(_bytes_at(targets[row]), (height, width, channels))
+        target = numba.carray(_levels_at(targets[row], like), (height, width, channels))
         _one_image(_read_only(source), target, *_row_of(parameters, row))
 
 
@@ -55,12 +57,12 @@ def _compiled(function: Any, is_checked: bool, callers: tuple[Any, ...] = ()) ->
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _bytes_at(_context: Any, address: Any) -> Any:
+def _levels_at(_context: Any, address: Any, like: Any) -> Any:
     def generate(_target: Any, builder: Any, _signature: Any, values: Any) -> Any:
         return builder.inttoptr(values[0], _target.get_value_type(pointer))
 
-    pointer = numba.types.CPointer(numba.uint8)
-    return pointer(numba.int64), generate
+    pointer = numba.types.CPointer(like)
+    return pointer(numba.int64, like), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -28,19 +28,20 @@ def laid_out(
 
     `share` is the part of their batch that the sources are.
     """
-    sizes = shapes.prod(axis=1)
+    dtype = sources.dtype
+    sizes = shapes.prod(axis=1) * dtype.itemsize
     ends = sizes.cumsum()
     if sources.is_plain:
         memory = _block(int(ends[-1]), share)
     else:
         # Each source is rendered just after its own target. So a target overwrites only sources
         # that are done with, and still in the CPU's cache.
-        source_sizes = sources.shapes.prod(axis=1)
+        source_sizes = sources.shapes.prod(axis=1) * dtype.itemsize
         gap = (ends - source_sizes.cumsum() + source_sizes).max()
         memory = _block(int(gap + source_sizes.sum()), share)
         offsets = sources.packed(lambda _: memory[gap:])[1]
-        sources = Images.within(memory, offsets + gap, sources.shapes)
-    return sources, Images.within(memory, ends - sizes, shapes), memory
+        sources = Images.within(memory, offsets + gap, sources.shapes, dtype)
+    return sources, Images.within(memory, ends - sizes, shapes, dtype), memory
 
 
 def _block(size: int, share: float) -> Bytes:

@@ -29,20 +29,21 @@ def checked() -> Iterator[None]:
         _is_checked.reset(token)
 
 
-def loop(function: Callable[..., None]) -> "Loop":
+def loop(function: Callable[..., None], *, any_type: bool = False) -> "Loop":
     """Compile `function(source, target, *parameters)` with Numba when it is first called.
 
     `source` is read-only, and all of `target` must be written. Both are contiguous uint8 arrays
-    of height x width x channels. Plain functions that it calls by name are compiled with it.
+    of height x width x channels, or with `any_type` arrays of the images' own type. Plain
+    functions that it calls by name are compiled with it.
     """
-    return Loop(function)
+    return Loop(function, any_type)
 
 
 class Loop:
     """What `loop` makes. Call it with a batch of images."""
 
-    def __init__(self, function: Callable[..., None]) -> None:
-        self.__wrapped__ = function
+    def __init__(self, function: Callable[..., None], any_type: bool = False) -> None:
+        self.__wrapped__, self._any_type = function, any_type
         self._name = f"the loop {function.__name__}"
         code = function.__code__  # A signature would evaluate the annotations, from Python 3.14 on.
         self._parameters = list(code.co_varnames[2 : code.co_argcount])
@@ -64,16 +65,19 @@ class Loop:
         images = Images.of(images)
         if images.is_float:
             raise PluginError(f"{self._name} needs uint8 pixels. Put its stage before to_tensor.")
-        rows = self._rows(where, len(images))
+        if not self._any_type:
+            images.require_uint8()
+        like, rows = images.dtype.type(0), self._rows(where, len(images))
         given = self._per_image(parameters, len(images), rows)
         shapes = images.shapes if shapes is None else self._shapes(shapes, len(images))
         if not len(rows):  # It is compiled all the same, so that `build` finds a mistake in it.
-            self._mapper(_is_checked.get())(rows, shapes[:0], rows, shapes[:0], given)
+            self._mapper(_is_checked.get())(like, rows, shapes[:0], rows, shapes[:0], given)
             return images
         sources = images if len(rows) == len(images) else images.take(rows)
         sources = sources.settled() if _is_checked.get() else sources
         sources, targets, memory = laid_out(sources, shapes[rows], len(rows) / len(images))
-        arguments = (sources.addresses, sources.shapes, targets.addresses, targets.shapes, given)
+        places = sources.addresses, sources.shapes, targets.addresses, targets.shapes
+        arguments = (like, *places, given)
         if _is_checked.get():
             self._run_checked(memory, arguments)
         else:

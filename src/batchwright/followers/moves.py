@@ -142,8 +142,9 @@ class Warp(Move):
         from batchwright.compiled.warping import warp_loop
 
         if mask_fill is not None:
-            return warp_loop("nearest")(images, self.sources, [mask_fill])
-        return warp_loop(self.interpolation)(images, self.sources, fill_levels(self.fill, images))
+            return warp_loop("nearest", images.dtype.name)(images, self.sources, [mask_fill])
+        warp = warp_loop(self.interpolation, images.dtype.name)
+        return warp(images, self.sources, fill_levels(self.fill, images))
 
     def points(self, points: Points, sizes: Sizes) -> Points:
         sources = self.sources.reshape(-1, 2, 3)

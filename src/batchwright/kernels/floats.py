@@ -14,6 +14,7 @@ from batchwright.kernels.simd import (
     convert_tile,
     floats_at,
     prefetch,
+    size_of,
 )
 
 _BYTES_AHEAD = 8192  # Fetching the target early lets its writes overlap with the arithmetic.
@@ -23,16 +24,24 @@ _DRAWS_IN_A_HASH = 4  # Of 16 bits each.
 
 @helper
 def to_floats(
-    target: int, source: int, count: int, invert: bool, mean: Any, std: Any, upcoming: int
+    target: int,
+    source: int,
+    count: int,
+    like: Any,
+    span: Any,
+    invert: bool,
+    mean: Any,
+    std: Any,
+    upcoming: int,
 ) -> None:
-    whole = count - count % TILE
+    whole, size = count - count % TILE, size_of((like,))
     for at in range(0, whole, TILE):
-        prefetch((upcoming + at,))
+        prefetch((upcoming + size * at,))
         if count >= _FEWEST_PIXELS_AHEAD:
             prefetch((target + 4 * at + _BYTES_AHEAD,))
-        convert_tile((target + 4 * at, source + at, invert, mean, std))
+        convert_tile((target + 4 * at, source + size * at, like, invert, mean, std, *span))
     for at in range(whole, count):
-        convert_one((target + 4 * at, source + at, invert, mean, std))
+        convert_one((target + 4 * at, source + size * at, like, invert, mean, std, *span))
 
 
 @helper

@@ -8,7 +8,7 @@ from batchwright import image_table as g
 from batchwright.kernels import helper, kernel
 from batchwright.kernels.floats import erase_rows, to_floats
 from batchwright.kernels.render import draw_planes
-from batchwright.kernels.simd import address_of, copy_bytes, floats_at, keep_until_here
+from batchwright.kernels.simd import address_of, copy_bytes, floats_at, keep_until_here, size_of
 
 _BAND = 2048  # Floats. So many of two images are still in the first cache when they are blended.
 
@@ -33,7 +33,8 @@ def render_mixed(
     addresses: Any,
     table: Any,
     interpolation: int,
-    fill: int,
+    fill: Any,
+    span: Any,
     invert: bool,
     levels: Any,
     erased: Any,
@@ -42,19 +43,21 @@ def render_mixed(
     """As `render` does for floats of one shape. In its box, an image keeps only its share."""
     height, width, channels = table[0, g.OUT_HEIGHT], table[0, g.OUT_WIDTH], table[0, g.CHANNELS]
     size, step, band = height * width * channels, int(len(table) > 1), max(_BAND // width, 1)
+    depth = size_of((fill,))
+    room = size * depth
     # A place to draw in; then the planes of a chain's first image, and of its latest two.
-    scratch, floats = np.empty(4 * size, np.uint8), np.empty(band * width, np.float32)
+    scratch, floats = np.empty(4 * room, np.uint8), np.empty(band * width, np.float32)
     drawn, spare = address_of(scratch), address_of(floats)
     is_done = np.zeros(len(partners), np.bool_)
     for first in range(len(partners)):
         if is_done[first]:
             continue
         image, row, slot = table[first * step], first, 0
-        own = head = draw_planes(drawn + size, drawn, addresses[first], image, interpolation, fill)
+        own = head = draw_planes(drawn + room, drawn, addresses[first], image, interpolation, fill)
         while not is_done[row]:  # The partner is written next, while its planes are at hand.
             partner, other = partners[row], head
             if partner != first:
-                image, planes = table[partner * step], drawn + (2 + slot) * size
+                image, planes = table[partner * step], drawn + (2 + slot) * room
                 other = draw_planes(planes, drawn, addresses[partner], image, interpolation, fill)
             top, left, high, wide = boxes[row]
             own_boxes, other_boxes = erased[row % len(erased)], erased[partner % len(erased)]
@@ -63,13 +66,15 @@ def render_mixed(
                 for start in range(0, height, band):
                     stop, at = min(start + band, height), (channel * height + start) * width
                     target, count = address_of(out) + 4 * (row * size + at), (stop - start) * width
-                    to_floats(target, own + at, count, invert, mean, std, other + at)
+                    ours, theirs = own + at * depth, other + at * depth
+                    to_floats(target, ours, count, fill, span, invert, mean, std, theirs)
                     erase_rows(target, start, stop, width, channel, own_boxes, quantiles)
                     low, end = max(start, top), min(stop, top + high)
                     if low >= end:
                         continue
                     skipped, count = (low - start) * width, (end - low) * width
-                    to_floats(spare, other + at + skipped, count, invert, mean, std, own + at)
+                    theirs += skipped * depth
+                    to_floats(spare, theirs, count, fill, span, invert, mean, std, ours)
                     erase_rows(spare, low, end, width, channel, other_boxes, quantiles)
                     run = count if wide == width else wide
                     for x in range(left, count, max(run, width)):

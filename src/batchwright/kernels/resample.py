@@ -1,4 +1,4 @@
-"""Antialiased scaling with Pillow's filters, in integers so that every CPU gives the same bits.
+"""Antialiased scaling with Pillow's filters, with weights that give every CPU the same bits.
 
 Both passes blend whole lines of LANES bytes, so the one across works on transposed strips. At an
 edge, a block overlaps the one before it rather than overruns.
@@ -8,6 +8,8 @@ import math
 from typing import Any
 
 import numpy as np
+from numba import types
+from numba.extending import overload
 
 from batchwright import image_table as g
 from batchwright.kernels import helper
@@ -17,14 +19,29 @@ from batchwright.kernels.simd import (
     WEIGHT_BITS,
     address_of,
     blend,
-    bytes_at,
     columns_to_lines,
+    copy_bytes,
     keep_until_here,
+    levels_at,
     lines_to_columns,
     prefetch,
+    size_of,
 )
 
 _ROWS_AHEAD = 4
+_FLOAT_WEIGHT_BITS = 22  # Every such fraction up to 4 is a float32.
+
+
+def _weights(count: int, taps: int, like: Any) -> Any:
+    """Zeros of the type that `blend` takes, the steps in a weight of 1, and the size of a step."""
+
+
+@overload(_weights)
+def _weights_for(count, taps, like):  # type: ignore[no-untyped-def]
+    if like == types.uint8:
+        return lambda count, taps, like: (np.zeros((count, taps), np.int16), 1 << WEIGHT_BITS, 1)
+    steps = 1 << _FLOAT_WEIGHT_BITS
+    return lambda count, taps, like: (np.zeros((count, taps), np.float32), steps, 1 / steps)
 
 
 @helper
@@ -43,20 +60,19 @@ def _filter(interpolation: int, distance: float) -> float:
 
 
 @helper
-def taps(size: int, scaled: int, start: int, count: int, interpolation: int) -> Any:
+def taps(size: int, scaled: int, start: int, count: int, interpolation: int, like: Any) -> Any:
     """For `count` outputs from `start`: the first input, the number of inputs, their weights."""
     step = size / scaled
     blur = max(step, 1.0)
     reach = blur * interpolation  # The codes of the filters are their radii.
     spans = np.empty((count, 2), np.int64)
-    weights = np.zeros((count, 2 * math.ceil(reach) + 2), np.int16)
+    weights, steps, unit = _weights(count, 2 * math.ceil(reach) + 2, like)
     exact = np.empty(weights.shape[1])
     if interpolation == g.NEAREST:
         centre = step / 2
         for index in range(start + count):  # Summed, not multiplied, to round as Pillow does.
             if index >= start:
                 spans[index - start, 0], spans[index - start, 1] = min(int(centre), size - 1), 1
-                weights[index - start, 0] = 1 << WEIGHT_BITS
             centre += step
         return spans, weights
     for index in range(count):
@@ -69,8 +85,8 @@ def taps(size: int, scaled: int, start: int, count: int, interpolation: int) -> 
             exact[tap] = total
         given = 0
         for tap in range(length):  # Rounding the running sum keeps a flat image flat.
-            due = math.floor(exact[tap] * ((1 << WEIGHT_BITS) / total) + 0.5)
-            weights[index, tap] = due - given
+            due = math.floor(exact[tap] * (steps / total) + 0.5)
+            weights[index, tap] = (due - given) * unit
             given = due
         spans[index, 0], spans[index, 1] = first, length
     return spans, weights
@@ -78,14 +94,19 @@ def taps(size: int, scaled: int, start: int, count: int, interpolation: int) -> 
 
 @helper
 def pick_nearest(
-    target: int, stride: int, address: int, image: Any, rows: Any, columns: Any
+    target: int, stride: int, address: int, image: Any, rows: Any, columns: Any, like: Any
 ) -> None:
-    channels, pixel_stride = image[g.CHANNELS], image[g.PIXEL_STRIDE]
+    channels, size = image[g.CHANNELS], size_of((like,))
+    step = image[g.PIXEL_STRIDE] // size
     for y in range(len(rows)):
-        out = bytes_at((target + y * stride,))
-        source = bytes_at((address + rows[y, 0] * image[g.ROW_STRIDE],))
+        line = target + y * stride
+        if y and rows[y, 0] == rows[y - 1, 0]:
+            copy_bytes((line, line - stride, len(columns) * channels * size))
+            continue
+        out = levels_at((line, like))
+        source = levels_at((address + rows[y, 0] * image[g.ROW_STRIDE], like))
         for x in range(len(columns)):
-            at = columns[x, 0] * pixel_stride
+            at = columns[x, 0] * step
             if channels == 3:  # Spelled out, so that LLVM unrolls it.
                 for channel in range(3):
                     out[3 * x + channel] = source[at + channel]
@@ -99,7 +120,7 @@ def pick_nearest(
 
 @helper
 def scale_down(
-    target: int, stride: int, source: int, source_stride: int, size: int, down: Any
+    target: int, stride: int, source: int, source_stride: int, size: int, down: Any, like: Any
 ) -> None:
     """Scale vertically. Rows have `size` bytes, and on both sides room for at least LANES."""
     (spans, weights), size = down, max(size, LANES)
@@ -111,39 +132,49 @@ def scale_down(
             x = min(block, size - LANES)
             prefetch((line + (count + _ROWS_AHEAD) * source_stride + x,))
             prefetch((line + (count + _ROWS_AHEAD + 1) * source_stride + x,))
-            blend((out + x, line + x, source_stride, first_weights + y * step, count))
+            blend((out + x, line + x, source_stride, first_weights + y * step, count, like))
 
 
 @helper
 def scale_across(
-    target: int, stride: int, source: int, source_stride: int, rows: int, channels: int, across: Any
+    target: int,
+    stride: int,
+    source: int,
+    source_stride: int,
+    rows: int,
+    channels: int,
+    across: Any,
+    like: Any,
 ) -> None:
     """Scale horizontally. Both sides have room for at least LANES rows of LANES bytes."""
-    (spans, weights), rows = across, max(rows, LANES)
+    size = size_of((like,))
+    high, tile = LANES // size, TILE // size  # In levels: a strip's height, and a tile's width.
+    (spans, weights), rows = across, max(rows, high)
     first_weights, step = address_of(weights), weights.strides[0]
-    wide, narrow = max(extent(spans) * channels, TILE), max(len(spans) * channels, TILE)
+    wide, narrow = max(extent(spans) * channels, tile), max(len(spans) * channels, tile)
     scratch = np.empty((wide + narrow + 1) * LANES, np.uint8)
     lines = aligned(scratch)
     scaled = lines + wide * LANES
-    for strip in range(0, rows, LANES):
-        top = min(strip, rows - LANES)
-        for block in range(0, wide, TILE):
-            x = min(block, wide - TILE)
-            columns_to_lines((lines + x * LANES, source + top * source_stride + x, source_stride))
+    for strip in range(0, rows, high):
+        top = min(strip, rows - high)
+        for block in range(0, wide, tile):
+            x = min(block, wide - tile)
+            corner = source + top * source_stride + x * size
+            columns_to_lines((lines + x * LANES, corner, source_stride, like))
         # The next strip is fetched bit by bit, while the arithmetic leaves the memory idle.
-        ahead, fetched = min(LANES, rows - top - LANES), 0
+        ahead, fetched = min(high, rows - top - high), 0
         for x in range(len(spans)):
             while fetched * len(spans) < ahead * (x + 1):
-                for at in range(0, wide + LANES - 1, LANES):
-                    prefetch((source + (top + LANES + fetched) * source_stride + at,))
+                for at in range(0, wide * size + LANES - 1, LANES):
+                    prefetch((source + (top + high + fetched) * source_stride + at,))
                 fetched += 1
             line, count = lines + (spans[x, 0] - spans[0, 0]) * channels * LANES, spans[x, 1]
             for at in range(0, channels * LANES, LANES):
                 out = scaled + x * channels * LANES + at
-                blend((out, line + at, channels * LANES, first_weights + x * step, count))
-        for block in range(0, narrow, TILE):
-            x = min(block, narrow - TILE)
-            lines_to_columns((target + top * stride + x, stride, scaled + x * LANES))
+                blend((out, line + at, channels * LANES, first_weights + x * step, count, like))
+        for block in range(0, narrow, tile):
+            x = min(block, narrow - tile)
+            lines_to_columns((target + top * stride + x * size, stride, scaled + x * LANES, like))
     keep_until_here(scratch)
 
 

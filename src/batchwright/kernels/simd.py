@@ -1,6 +1,7 @@
 """The vector operations that LLVM does not find by itself, as portable IR.
 
-Each takes plain integer addresses and checks no bounds.
+Each takes plain integer addresses and checks no bounds. An argument `like` is any level of the
+image's type: uint8, uint16 or float32. Numba compiles a kernel for each type that it meets.
 """
 
 from collections.abc import Callable
@@ -19,20 +20,26 @@ TILE = 16
 WEIGHT_BITS = 14
 
 _BYTE, _SHORT, _INT = ir.IntType(8), ir.IntType(16), ir.IntType(32)
+_FLOAT, _DOUBLE = ir.FloatType(), ir.DoubleType()
+_LEVEL_BYTES = {_BYTE: 1, _SHORT: 2, _FLOAT: 4}
 # x * HIGH is exact, so x * HIGH + x * LOW rounds to the float32 x / 255 without a division.
 _HIGH, _LOW = 257 / 65536, 1 / 255 - 257 / 65536
 
 
 def _operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Make an IR emitter callable from kernels, with its arguments in one tuple."""
+    """Make an IR emitter callable from kernels, with its arguments in one tuple.
+
+    `result` is a type, or a function from the type of the last argument to one.
+    """
 
     def wrap(emit: Callable[..., Any]) -> Any:
         def typed(_context: Any, arguments: Any) -> Any:
             def generate(_target: Any, builder: Any, _signature: Any, values: Any) -> Any:
                 return emit(builder, *cgutils.unpack_tuple(builder, values[0]))
 
-            widened = [types.int64 if isinstance(it, types.Integer) else it for it in arguments]
-            return result(types.Tuple(widened)), generate
+            widened = [types.int64 if getattr(it, "signed", False) else it for it in arguments]
+            kind = result if isinstance(result, types.Type) else result(arguments[-1])
+            return kind(types.Tuple(widened)), generate
 
         typed.__name__ = emit.__name__
         return intrinsic(typed)
@@ -67,14 +74,19 @@ def keep_until_here(array: Any) -> None:
     """Numba frees an array after its last use, and using its address does not count."""
 
 
-@_operation(types.CPointer(types.uint8))
-def bytes_at(builder: Any, address: Any) -> Any:
-    return _at(builder, address, _BYTE)
+@_operation(types.CPointer)
+def levels_at(builder: Any, address: Any, like: Any) -> Any:
+    return _at(builder, address, like.type)
+
+
+@_operation(types.int64)
+def size_of(_builder: Any, like: Any) -> Any:
+    return ir.IntType(64)(_LEVEL_BYTES[like.type])
 
 
 @_operation(types.CPointer(types.float32))
 def floats_at(builder: Any, address: Any) -> Any:
-    return _at(builder, address, ir.FloatType())
+    return _at(builder, address, _FLOAT)
 
 
 @_operation(types.void)
@@ -113,8 +125,8 @@ def _narrow(builder: Any, one: Any, other: Any) -> Any:
     )
 
 
-def _clip(builder: Any, levels: Any) -> Any:
-    for beyond, bound in (("<", 0), (">", 255)):
+def _clip(builder: Any, levels: Any, white: int) -> Any:
+    for beyond, bound in (("<", 0), (">", white)):
         bounds = levels.type([bound] * levels.type.count)
         levels = builder.select(builder.icmp_signed(beyond, levels, bounds), bounds, levels)
     return levels
@@ -130,11 +142,42 @@ def _pair_products(builder: Any, one: Any, other: Any) -> Any:
 
 
 @_operation(types.void)
-def blend(builder: Any, target: Any, source: Any, stride: Any, weights: Any, taps: Any) -> None:
-    """Write the weighted sum of `taps` rows of LANES bytes, taking the rows in pairs.
+def blend(
+    builder: Any, target: Any, source: Any, stride: Any, weights: Any, taps: Any, like: Any
+) -> None:
+    """Write the weighted sum of `taps` rows of LANES bytes."""
+    if like.type == _BYTE:
+        line = _sum_of_bytes(builder, source, stride, weights, taps)
+    else:
+        line = _sum_of_levels(builder, source, stride, weights, taps, like.type)
+    builder.store(line, _at(builder, target, line.type), align=1)
 
-    Weights are fixed-point int16, and an odd number of them is followed by a zero.
-    """
+
+def _sum_of_levels(
+    builder: Any, source: Any, stride: Any, weights: Any, taps: Any, kind: Any
+) -> Any:
+    """Weights are float32, so in float64 each product is exact, and a flat image stays flat."""
+    count = LANES // _LEVEL_BYTES[kind]
+    line, doubles = ir.VectorType(kind, count), ir.VectorType(_DOUBLE, count)
+    widen = builder.fpext if kind == _FLOAT else builder.uitofp
+    total = cgutils.alloca_once_value(builder, doubles([0.0 if kind == _FLOAT else 0.5] * count))
+    with cgutils.for_range(builder, taps) as tap:
+        weight = builder.load(builder.gep(_at(builder, weights, _FLOAT), [tap.index]))
+        with builder.if_then(builder.fcmp_ordered("!=", weight, _FLOAT(0))):  # 0 * NaN is NaN.
+            row = builder.load(
+                _at(builder, _row(builder, source, stride, tap.index), line), align=1
+            )
+            share = _spread(builder, builder.fpext(weight, _DOUBLE), count)
+            term = builder.fmul(widen(row, doubles), share)
+            builder.store(builder.fadd(builder.load(total), term), total)
+    if kind == _FLOAT:
+        return builder.fptrunc(builder.load(total), line)
+    levels = builder.fptosi(builder.load(total), ir.VectorType(_INT, count))
+    return builder.trunc(_clip(builder, levels, 65535), line)
+
+
+def _sum_of_bytes(builder: Any, source: Any, stride: Any, weights: Any, taps: Any) -> Any:
+    """Rows go in pairs. Weights are fixed-point int16, and a zero follows an odd number of them."""
     line, shorts = ir.VectorType(_BYTE, LANES), ir.VectorType(_SHORT, LANES // 2)
     half, whole = _ints([1 << (WEIGHT_BITS - 1)] * (LANES // 4)), taps.type
     totals = [cgutils.alloca_once_value(builder, half) for _ in range(4)]
@@ -154,37 +197,42 @@ def blend(builder: Any, target: Any, source: Any, stride: Any, weights: Any, tap
             term = _pair_products(builder, builder.bitcast(quarter, shorts), pairs)
             builder.store(builder.add(builder.load(total), term), total)
     levels = [builder.ashr(builder.load(it), _ints([WEIGHT_BITS] * (LANES // 4))) for it in totals]
-    halves = [_clip(builder, _narrow(builder, *levels[at : at + 2])) for at in (0, 2)]
-    builder.store(_narrow(builder, *halves), _at(builder, target, line), align=1)
+    halves = [_clip(builder, _narrow(builder, *levels[at : at + 2]), 255) for at in (0, 2)]
+    return _narrow(builder, *halves)
 
 
 def _transposed(builder: Any, lines: list[Any]) -> list[Any]:
-    """Transpose each square of TILE bytes, by interleaving the upper lines with the lower."""
-    for _ in range(4):
-        lines = [
-            it for y in range(TILE // 2) for it in _zip(builder, lines[y], lines[y + TILE // 2])
-        ]
+    """Transpose each square, TILE bytes wide, by interleaving the upper lines with the lower."""
+    half = len(lines) // 2
+    for _ in range(half.bit_length()):
+        lines = [it for y in range(half) for it in _zip(builder, lines[y], lines[y + half])]
     return lines
 
 
-def _tile_rows(builder: Any, address: Any, stride: Any, y: int) -> list[Any]:
-    """Pointers to row `y` of each square in a column of LANES rows."""
+def _vector(like: Any, size: int) -> Any:
+    """The type for `size` bytes of levels."""
+    return ir.VectorType(like.type, size // _LEVEL_BYTES[like.type])
+
+
+def _tile_rows(builder: Any, address: Any, stride: Any, y: int, like: Any) -> list[Any]:
+    """Pointers to row `y` of each square in a strip."""
+    part = _vector(like, TILE)
     return [
-        _at(builder, _row(builder, address, stride, stride.type(row)), ir.VectorType(_BYTE, TILE))
-        for row in range(y, LANES, TILE)
+        _at(builder, _row(builder, address, stride, stride.type(row)), part)
+        for row in range(y, _vector(like, LANES).count, part.count)
     ]
 
 
-def _line(builder: Any, address: Any, index: int) -> Any:
-    return builder.gep(_at(builder, address, ir.VectorType(_BYTE, LANES)), [_INT(index)])
+def _line(builder: Any, address: Any, index: int, like: Any) -> Any:
+    return builder.gep(_at(builder, address, _vector(like, LANES)), [_INT(index)])
 
 
 @_operation(types.void)
-def columns_to_lines(builder: Any, target: Any, source: Any, stride: Any) -> None:
-    """Transpose LANES rows of TILE bytes into TILE adjacent lines of LANES bytes."""
+def columns_to_lines(builder: Any, target: Any, source: Any, stride: Any, like: Any) -> None:
+    """Transpose a strip that is TILE bytes wide into adjacent lines of LANES bytes."""
     lines = []
-    for y in range(TILE):
-        parts = [builder.load(it, align=1) for it in _tile_rows(builder, source, stride, y)]
+    for y in range(_vector(like, TILE).count):
+        parts = [builder.load(it, align=1) for it in _tile_rows(builder, source, stride, y, like)]
         while len(parts) > 1:
             both = _ints(list(range(2 * parts[0].type.count)))
             parts = [
@@ -192,28 +240,46 @@ def columns_to_lines(builder: Any, target: Any, source: Any, stride: Any) -> Non
             ]
         lines += parts
     for x, line in enumerate(_transposed(builder, lines)):
-        builder.store(line, _line(builder, target, x), align=1)
+        builder.store(line, _line(builder, target, x, like), align=1)
 
 
 @_operation(types.void)
-def lines_to_columns(builder: Any, target: Any, stride: Any, source: Any) -> None:
+def lines_to_columns(builder: Any, target: Any, stride: Any, source: Any, like: Any) -> None:
     """The reverse of `columns_to_lines`."""
-    lines = [builder.load(_line(builder, source, x), align=1) for x in range(TILE)]
+    side = _vector(like, TILE).count
+    lines = [builder.load(_line(builder, source, x, like), align=1) for x in range(side)]
     for y, line in enumerate(_transposed(builder, lines)):
-        for at, row in enumerate(_tile_rows(builder, target, stride, y)):
-            part = _ints(list(range(at * TILE, (at + 1) * TILE)))
+        for at, row in enumerate(_tile_rows(builder, target, stride, y, like)):
+            part = _ints(list(range(at * side, (at + 1) * side)))
             builder.store(builder.shuffle_vector(line, line, part), row, align=1)
 
 
 def _converter(lanes: int) -> Any:
-    def convert(builder: Any, target: Any, source: Any, invert: Any, mean: Any, std: Any) -> None:
-        """Write (pixel / 255, or 1 minus that, - mean) / std with the bits that torch gives."""
-        floats = ir.VectorType(ir.FloatType(), lanes)
-        pixels = builder.load(_at(builder, source, ir.VectorType(_BYTE, lanes)), align=1)
-        level = builder.uitofp(pixels, floats)
-        unit = builder.fadd(
-            *(builder.fmul(level, floats([part] * lanes)) for part in (_HIGH, _LOW))
-        )
+    def convert(
+        builder: Any,
+        target: Any,
+        source: Any,
+        like: Any,
+        invert: Any,
+        mean: Any,
+        std: Any,
+        *span: Any,
+    ) -> None:
+        """Write (unit, or 1 minus that, - mean) / std with the bits that torch gives.
+
+        The unit is level / 255, or with a `span` of a start and a length (level - start) / length.
+        """
+        floats = ir.VectorType(_FLOAT, lanes)
+        level = builder.load(_at(builder, source, ir.VectorType(like.type, lanes)), align=1)
+        if like.type != _FLOAT:
+            level = builder.uitofp(level, floats)
+        if span:
+            start, length = (_spread(builder, it, lanes) for it in span)
+            unit = builder.fdiv(builder.fsub(level, start), length)
+        else:
+            unit = builder.fadd(
+                *(builder.fmul(level, floats([part] * lanes)) for part in (_HIGH, _LOW))
+            )
         value = builder.select(invert, builder.fsub(floats([1.0] * lanes), unit), unit)
         out = _at(builder, target, floats)
         is_identity = builder.and_(

@@ -1,10 +1,11 @@
 """What a caller's arguments must pass before they reach a kernel, which checks no bounds."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from batchwright.data.buffers import Allocator, Buffers, Bytes
 from batchwright.errors import DataError
@@ -14,16 +15,43 @@ LONGEST = 1 << 24
 """The limit on a side or an offset in pixels, which keeps products of them within int64."""
 
 
+PIXEL_TYPES = tuple(map(np.dtype, (np.uint8, np.uint16, np.float32)))
+
+
 def is_pixels(value: object) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim in (2, 3)
+    return isinstance(value, np.ndarray) and value.dtype in PIXEL_TYPES and value.ndim in (2, 3)
 
 
-def as_pixels(image: Any) -> NDArray[np.uint8]:
+def pixel_type(types: Iterable[DTypeLike]) -> np.dtype[Any]:
+    """The one type that these all are."""
+    dtype, *others = sorted(set(map(np.dtype, set(types))), key=str) or PIXEL_TYPES[:1]
+    if others:
+        raise DataError(f"some images are {dtype} and others {others[0]}. Store them in one type")
+    if dtype not in PIXEL_TYPES:
+        raise ValueError(f"pixels must be uint8, uint16 or float32, not {dtype}")
+    return dtype
+
+
+def level(given: Any, name: str, dtype: np.dtype[Any]) -> Any:
+    if dtype.kind == "f":
+        return dtype.type(float(given))
+    return dtype.type(integers(given, name, 0, (1 << 8 * dtype.itemsize) - 1).item())
+
+
+def has_channels_last(shape: tuple[int, ...]) -> bool:
+    """Whether an image of this shape plainly has: they are fewer than its rows and its columns."""
+    return len(shape) == 2 or shape[2] < min(shape[:2])
+
+
+def as_pixels(image: Any) -> NDArray[Any]:
     if not is_pixels(image) or not image.size:
         found = (
             f"{getattr(image, 'dtype', type(image).__name__)} {list(getattr(image, 'shape', ''))}"
         )
-        raise DataError(f"expected a uint8 array of height x width x channels, but found {found}")
+        raise DataError(
+            "expected a uint8, uint16 or float32 array of height x width x channels, "
+            f"but found {found}"
+        )
     return np.ascontiguousarray(image if image.ndim == 3 else image[..., None])
 
 

@@ -26,6 +26,7 @@ class Codec(Form):
 
     def round_trip(self, images: Images) -> Images:
         """The images as they are once encoded and decoded. Only what is drawn is ever decoded."""
+        images.require_uint8()
         return self.unpack(self.encode(images))
 
     def pack(self, column: Images, allocate: Allocator) -> Packed:

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from batchwright import image_table as g
 from batchwright.data.buffers import Allocator, Bytes, fresh
@@ -21,10 +21,11 @@ from batchwright.data.images.unread import Unread, fetch_shown
 from batchwright.errors import DataError, PluginError
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
-Pixels = NDArray[np.uint8]
 Integers = int | NDArray[np.int64]
 
 _FILTERS = get_args(Interpolation)
+_UINT8 = np.dtype(np.uint8)
+_WHITE = {np.dtype(np.uint16): 65535, np.dtype(np.float32): 1}
 _UNIT_RANGE = np.array([[0, 1]], np.float32)
 
 
@@ -32,13 +33,16 @@ class _Pending(NamedTuple):
     """What is the same for every image."""
 
     interpolation: int = g.BILINEAR
-    fill: int = 0
+    fill: Any = np.uint8(0)
+    """It has the type of the pixels."""
+    span: tuple[np.float32, ...] = ()
+    """The level that becomes 0.0 and the distance to 1.0, or nothing for all of uint8."""
     invert: bool = False
     levels: NDArray[np.float32] = np.zeros((0, 2), np.float32)
-    """A mean and a deviation per channel, or nothing while the pixels stay uint8."""
+    """A mean and a deviation per channel, or nothing while the pixels keep their type."""
 
 
-_NOTHING_PENDING = _Pending()
+_NOTHING_PENDING = {dtype: _Pending(fill=dtype.type(0)) for dtype in checks.PIXEL_TYPES}
 
 
 class Images(Column):
@@ -62,40 +66,45 @@ class Images(Column):
 
     @classmethod
     def of(cls, images: "Images | NDArray[Any] | Sequence[NDArray[Any]]") -> "Images":
-        """View uint8 arrays of height x width (x channels), stacked or in a list."""
+        """View uint8, uint16 or float32 arrays of height x width (x channels), or their stack."""
         if isinstance(images, Images):
             return images
         if isinstance(images, np.ndarray) and len(images):
             return cls.rows_of(np.ascontiguousarray(images), np.arange(len(images)))
         arrays = tuple(checks.as_pixels(image) for image in images)
         addresses = np.array([array.ctypes.data for array in arrays], np.int64)
-        return _trusted(addresses, geometry.packed([array.shape for array in arrays]), arrays)
+        dtype = checks.pixel_type(array.dtype for array in arrays)
+        return _plain(addresses, [array.shape for array in arrays], dtype, arrays)
 
     @classmethod
-    def rows_of(cls, stacked: Pixels, rows: NDArray[np.int64]) -> "Images":
+    def rows_of(cls, stacked: NDArray[Any], rows: NDArray[np.int64]) -> "Images":
         """View some rows of a contiguous stack of images."""
         first = checks.as_pixels(stacked[0])
-        stacked = checks.as_bytes(stacked, "the stack")
+        if not stacked.flags.c_contiguous:
+            raise ValueError("the stack must be contiguous; see numpy.ascontiguousarray")
         rows = checks.integers(rows, "rows", 0, len(stacked) - 1).reshape(-1)
         addresses = rows * first.nbytes + stacked.ctypes.data
-        return _trusted(addresses, geometry.packed(first.shape), (stacked,))
+        return _plain(addresses, first.shape, first.dtype, (stacked,))
 
     @classmethod
-    def within(cls, memory: Bytes, offsets: NDArray[np.int64], shapes: ArrayLike) -> "Images":
+    def within(
+        cls, memory: Bytes, offsets: NDArray[np.int64], shapes: ArrayLike, dtype: DTypeLike = _UINT8
+    ) -> "Images":
         """View packed images in `memory`: one (height, width, channels) for all, or one each."""
         size = checks.as_bytes(memory, "memory").size
+        dtype = checks.pixel_type([dtype])
         shapes = checks.integers(shapes, "shapes", 1, size)
         if shapes.shape in ((3,), (1, 3)):
-            last = size - math.prod(shapes.reshape(3).tolist())
+            last = size - math.prod(shapes.reshape(3).tolist()) * dtype.itemsize
             offsets = checks.integers(offsets, "the offsets of these images", 0, last).reshape(-1)
         else:
             offsets = checks.integers(offsets, "offsets", 0, size).reshape(-1)
             if shapes.shape != (len(offsets), 3):
                 raise ValueError("give one (height, width, channels), or one for each offset")
             # As floats, because a product of integers may wrap around.
-            if (offsets + shapes.prod(axis=1, dtype=np.float64) > size).any():
+            if (offsets + shapes.prod(axis=1, dtype=np.float64) * dtype.itemsize > size).any():
                 raise ValueError(f"the images must lie within the {size} bytes of memory")
-        return _trusted(offsets + memory.ctypes.data, geometry.packed(shapes), (memory,))
+        return _plain(offsets + memory.ctypes.data, shapes, dtype, (memory,))
 
     @classmethod
     def join(cls, parts: Sequence["Images"]) -> Any:
@@ -137,8 +146,11 @@ class Images(Column):
         others = Images.of(others)
         others = others if others.is_plain else others.settled()
         chosen = np.arange(len(self))[rows]
-        if chosen.shape != (len(others),) or others.is_float:
-            raise ValueError("give one uint8 image for each row")
+        if chosen.shape != (len(others),) or others.is_float or others.dtype != self.dtype:
+            raise ValueError(f"give one {self.dtype} image for each row")
+        return self._replaced(chosen, others)
+
+    def _replaced(self, chosen: Selection, others: "Images") -> "Images":
         addresses, table = self._addresses.copy(), self._own_table()
         addresses[chosen], table[chosen] = others._addresses, others._table
         return _trusted(addresses, table, (self._owners, others._owners), self._pending)
@@ -157,12 +169,17 @@ class Images(Column):
     def form(self) -> Form | None:
         if self.is_float:
             return None
-        return coded.codec_of(self._table, self._owners) or _Pixels()
+        return coded.codec_of(self._table, self._owners) or _Pixels(self.dtype)
 
     def cutter(self, render: Renderer) -> Cutter:
         if self.is_uniform:
             return render(self, ())
         return lambda start, stop: self.take(slice(start, stop)).values()
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the stored levels, whether or not they will come out as floats."""
+        return self._pending.fill.dtype  # type: ignore[no-any-return]
 
     @property
     def heights(self) -> NDArray[np.int64]:
@@ -197,29 +214,39 @@ class Images(Column):
     @property
     def is_plain(self) -> bool:
         """Whether nothing is pending, and each image lies packed in memory."""
-        table = self._table
-        return not self.is_float and bool((geometry.packed(table[:, g.SHAPE]) == table).all())
+        packed = geometry.packed(self._table[:, g.SHAPE], self.dtype.itemsize)
+        return not self.is_float and bool((packed == self._table).all())
 
     @property
     def addresses(self) -> NDArray[np.int64]:
         """Where each plain image starts in memory, for as long as this `Images` lives."""
         if not self.is_plain:
-            raise ValueError("only plain images have addresses; call settled() on uint8 images")
-        fetch_shown(self._addresses, self._table, self._owners)
+            raise ValueError("only plain images have addresses; call settled() before to_float()")
+        fetch_shown(self._addresses, self._table, self._owners, self.dtype.itemsize)
         return self._addresses.copy()
 
     @property
     def conversion(self) -> tuple[bool, bytes]:
         """A value that is equal for images whose levels become the same floats."""
-        return self._pending.invert, self._pending.levels.tobytes()
+        _, fill, span, invert, levels = self._pending
+        reading = f"{fill.dtype} {span}" if span or fill.dtype != _UINT8 else ""
+        return invert, levels.tobytes() + reading.encode()
+
+    def require_uint8(self) -> None:
+        """For a stage that has no meaning for other levels."""
+        if self.dtype != _UINT8:
+            raise ValueError(
+                f"it is made for levels of 0 to 255, and these images are {self.dtype}. Remove it, "
+                "or give it uint8 images"
+            )
 
     def crop(
-        self, top: Integers, left: Integers, height: Integers, width: Integers, fill: int = 0
+        self, top: Integers, left: Integers, height: Integers, width: Integers, fill: float = 0
     ) -> "Images":
         """Cut a box from each image. What lies outside the image is `fill`."""
         top, left = self._each(top, "top", -LONGEST), self._each(left, "left", -LONGEST)
         height, width = self._each(height, "height", 1), self._each(width, "width", 1)
-        fill = checks.integers(fill, "fill", 0, 255).item()
+        fill = checks.level(fill, "fill", self.dtype)
         images = self
         if np.any(
             (top < 0) | (left < 0) | (top + height > self.heights) | (left + width > self.widths)
@@ -240,7 +267,8 @@ class Images(Column):
             raise ValueError(f"interpolation must be one of {_FILTERS}, not {interpolation!r}")
         images = self._unscaled()
         rows, columns, channels = images._table[:, g.SHAPE].T.astype(np.float64)
-        checks.require_room((np.maximum(rows * width, columns * height) * channels).max(initial=0))
+        halfway = np.maximum(rows * width, columns * height) * channels
+        checks.require_room(halfway.max(initial=0) * self.dtype.itemsize)
         images._table[:, g.SCALED_HEIGHT] = images._table[:, g.OUT_HEIGHT] = height
         images._table[:, g.SCALED_WIDTH] = images._table[:, g.OUT_WIDTH] = width
         return images._with(interpolation=_FILTERS.index(interpolation))
@@ -258,10 +286,17 @@ class Images(Column):
         images._addresses += geometry.turn_views(images._table, quarters)
         return images
 
-    def to_float(self, invert: bool = False) -> "Images":
-        """Come out as float32, channels first: pixel / 255, or 1 minus that."""
+    def to_float(self, invert: bool = False, range: tuple[float, float] | None = None) -> "Images":
+        """Come out as float32, channels first, with `range` as 0 to 1, or with `invert` as 1 to 0.
+
+        By default it is 0 to 255 for uint8, 0 to 65535 for uint16, and 0 to 1 for float32.
+        """
         self._require_unerased()
-        return self._with(invert=bool(invert), levels=_UNIT_RANGE)
+        span: tuple[np.float32, ...] = ()
+        if range is not None or self.dtype != _UINT8:
+            low, high = (0, _WHITE[self.dtype]) if range is None else range
+            span = np.float32(low), np.float32(high - low)
+        return self._with(span=span, invert=bool(invert), levels=_UNIT_RANGE)
 
     def normalize(self, mean: ArrayLike, std: ArrayLike) -> "Images | None":
         """Follow `to_float` by (value - mean) / std, or give None if that cannot be fused."""
@@ -286,7 +321,7 @@ class Images(Column):
         """Carry out the pending work into a new array for each image."""
         if self.is_uniform:
             return list(self.array())
-        checks.require_room(self._sizes().sum() * (4 if self.is_float else 1))
+        checks.require_room(self._sizes().sum() * self._out_type.itemsize)
         return [self[row : row + 1].array()[0] for row in range(len(self))]
 
     def stacker(
@@ -307,7 +342,7 @@ class Images(Column):
             if self.is_float
             else (*group, height, width, channels)
         )
-        dtype = np.dtype(np.float32 if self.is_float else np.uint8)
+        dtype = self._out_type
         size, each = math.prod(shape) * dtype.itemsize, math.prod(group)
         draw, count, index = self._drawer(), len(self) // each, operator.index
         allocate = checks.guarded(allocate, count * size)
@@ -323,8 +358,8 @@ class Images(Column):
         return stack
 
     def packed(self, allocate: Allocator = fresh) -> tuple[Bytes, NDArray[np.int64]]:
-        """Render as uint8, back to back. Give the bytes and each image's offset in them."""
-        sizes = self._sizes()
+        """Render the levels, back to back. Give the bytes and each image's offset in them."""
+        sizes = self._sizes() * self.dtype.itemsize
         out = checks.allocated(allocate, int(sizes.sum()))
         as_bytes = _trusted(
             self._addresses, self._table, self._owners, _Pending(*self._pending[:2])
@@ -334,11 +369,12 @@ class Images(Column):
 
     def settled(self) -> "Images":
         """Do the pending geometry now, which lets go of the source pixels."""
-        return _unpack(*self.packed(), self.shapes, *self._pending[2:], self._erased)
+        return _unpack(*self.packed(), self.shapes, self.dtype, self._pending[2:], self._erased)
 
     def level_table(self) -> NDArray[np.float32]:
-        """What each of the 256 levels becomes in each channel, as [channels, 256]."""
-        ramp = np.arange(256, dtype=np.uint8).reshape(1, 1, 256, 1).repeat(self.channels[0], axis=3)
+        """What each level of uint8 or uint16 becomes in each channel, as [channels, levels]."""
+        levels = np.arange(np.iinfo(self.dtype).max + 1, dtype=self.dtype)
+        ramp = levels.reshape(1, 1, -1, 1).repeat(self.channels[0], axis=3)
         return Images.of(ramp)._with(**self._pending._asdict()).array()[0, :, 0]
 
     def erase_from(self, tensor: Any) -> None:
@@ -346,7 +382,7 @@ class Images(Column):
         boxes.erase_tensors(tensor, self._erased)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack, (*self.packed(), self.shapes, *self._pending[2:], self._erased)
+        return _unpack, (*self.packed(), self.shapes, self.dtype, self._pending[2:], self._erased)
 
     def _with(self, **changes: Any) -> "Images":
         pending = self._pending._replace(**changes)
@@ -387,7 +423,11 @@ class Images(Column):
             box = coded.shown_boxes(addresses[rows], table[rows])
             shown = owner.codec.decode(owner.part(places), box)._unscaled()
             due = np.column_stack((box.height, box.width, table[rows, g.CHANNELS]))
-            if shown.is_float or shown._is_coded or not np.array_equal(shown.shapes, due):
+            if (
+                shown._out_type != _UINT8
+                or shown._is_coded
+                or not np.array_equal(shown.shapes, due)
+            ):
                 raise PluginError(f"{owner.codec} must decode just the box of each image.")
             strides = shown._table[:, g.STRIDES]
             table[rows], offsets = coded.redirected(addresses[rows], table[rows], box, strides)
@@ -396,7 +436,7 @@ class Images(Column):
         return _trusted(addresses, table, tuple(owners), self._pending, self._erased)
 
     def _kernel_arguments(self) -> tuple[Any, ...]:
-        fetch_shown(self._addresses, self._table, self._owners)
+        fetch_shown(self._addresses, self._table, self._owners, self.dtype.itemsize)
         erasing = self._erased, boxes.quantiles_for(self._erased)
         return self._addresses, self._table, *self._pending, *erasing
 
@@ -407,8 +447,12 @@ class Images(Column):
     def _each(self, given: ArrayLike, name: str, low: int) -> Any:
         return per_image(given, name, len(self), low)
 
+    @property
+    def _out_type(self) -> np.dtype[Any]:
+        return np.dtype(np.float32) if self.is_float else self.dtype
+
     def _sizes(self) -> NDArray[np.float64]:
-        """Each image's bytes: exact for any that can fit in memory, and never wrapped around."""
+        """Each image's levels: exact for any that can fit in memory, and never wrapped around."""
         return self.heights.astype(np.float64) * self.widths * self.channels
 
     def _column(self, column: int) -> NDArray[np.int64]:
@@ -423,8 +467,10 @@ class Images(Column):
     def _unscaled(self) -> "Images":
         """The same images as plain strided views, in arrays that the caller may change."""
         self._require_unerased()
-        if not geometry.is_view(self._table):
+        if not (are_views := geometry.are_views(self._table)).any():
             return self.settled()
+        if not are_views.all():
+            return self._replaced(~are_views, self[~are_views].settled())._unscaled()
         table = self._own_table()
         addresses = self._addresses + geometry.make_views(table)
         return _trusted(addresses, table, self._owners, self._pending)
@@ -432,16 +478,21 @@ class Images(Column):
 
 @dataclass(frozen=True)
 class _Pixels(Form):
+    dtype: np.dtype[Any]
     reads_late = True
 
+    @property
+    def has_floats(self) -> bool:
+        return self.dtype.kind == "f"
+
     def sizes(self, shapes: NDArray[np.int64]) -> Any:
-        return shapes.prod(axis=-1)
+        return shapes.prod(axis=-1) * self.dtype.itemsize
 
     def pack(self, column: Images, allocate: Allocator) -> Packed:
         return Packed(*column.packed(allocate), column.shapes)
 
     def unpack(self, packed: Packed) -> Images:
-        images = Images.within(packed.memory, packed.starts, packed.shapes)
+        images = Images.within(packed.memory, packed.starts, packed.shapes, self.dtype)
         if packed.fetch:
             images._owners = (Unread(packed.memory, packed.fetch),)
         return images
@@ -451,13 +502,18 @@ def _trusted(
     addresses: NDArray[np.int64],
     table: NDArray[np.int64],
     owners: tuple[object, ...],
-    pending: _Pending = _NOTHING_PENDING,
+    pending: _Pending = _NOTHING_PENDING[_UINT8],
     erased: Erased = NOTHING_ERASED,
 ) -> Images:
     images = object.__new__(Images)
     images._addresses, images._table = addresses, table
     images._owners, images._pending, images._erased = owners, pending, erased
     return images
+
+
+def _plain(addresses: Any, shapes: ArrayLike, dtype: np.dtype[Any], owners: Any) -> Images:
+    table = geometry.packed(shapes, dtype.itemsize)
+    return _trusted(addresses, table, owners, _NOTHING_PENDING[dtype])
 
 
 @cache
@@ -468,7 +524,7 @@ def _render() -> Callable[..., None]:
 
 
 def _unpack(
-    memory: Bytes, offsets: Any, shapes: Any, invert: bool, levels: Any, erased: Erased
+    memory: Bytes, offsets: Any, shapes: Any, dtype: Any, conversion: Any, erased: Erased
 ) -> Images:
-    images = Images.within(memory, offsets, shapes)._with(invert=invert, levels=levels.copy())
-    return images._erasing(erased.copy())
+    images, (span, invert, levels) = Images.within(memory, offsets, shapes, dtype), conversion
+    return images._with(span=span, invert=invert, levels=levels.copy())._erasing(erased.copy())

@@ -14,10 +14,11 @@ _PACKED[g.WIDTH, (g.WIDTH, g.SCALED_WIDTH, g.OUT_WIDTH, g.ROW_STRIDE)] = 1
 _PACKED[g.CHANNELS, (g.CHANNELS, g.PIXEL_STRIDE)] = 1
 
 
-def packed(shapes: ArrayLike) -> Int64s:
+def packed(shapes: ArrayLike, itemsize: int = 1) -> Int64s:
     """The table for images that lie packed in memory, and show whole."""
     table: Int64s = np.asarray(shapes, np.int64).reshape(-1, 3) @ _PACKED
-    table[:, g.ROW_STRIDE] *= table[:, g.CHANNELS]
+    table[:, g.PIXEL_STRIDE] *= itemsize
+    table[:, g.ROW_STRIDE] *= table[:, g.PIXEL_STRIDE]
     return table
 
 
@@ -25,11 +26,11 @@ def is_windowed(table: Int64s) -> bool:
     return bool(table[:, g.CORNER].any() or (table[:, g.WINDOW] != table[:, g.SCALED]).any())
 
 
-def is_view(table: Int64s) -> bool:
-    """Whether strides alone can express every window: none is scaled, and none overhangs."""
+def are_views(table: Int64s) -> NDArray[np.bool_]:
+    """Whether strides alone can express each window: it is not scaled, and does not overhang."""
     size, corner = table[:, g.SIZE], table[:, g.CORNER]
     overhangs = (corner < 0) | (corner + table[:, g.WINDOW] > size)
-    return not ((table[:, g.SCALED] != size) | overhangs).any()
+    return np.logical_not(((table[:, g.SCALED] != size) | overhangs).any(axis=1))
 
 
 def shown_corners(table: Int64s) -> tuple[Int64s, Int64s]:

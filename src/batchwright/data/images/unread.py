@@ -20,11 +20,13 @@ class Unread(NamedTuple):
     fetch: Fetch
 
 
-def fetch_shown(addresses: Int64s, table: Int64s, owners: tuple[object, ...]) -> None:
+def fetch_shown(
+    addresses: Int64s, table: Int64s, owners: tuple[object, ...], itemsize: int
+) -> None:
     for memory, fetch in owners_of(Unread, owners):
         offsets = addresses - memory.ctypes.data
         if (inside := (offsets >= 0) & (offsets < memory.size)).any():
-            starts, stops = _shown_bytes(table)
+            starts, stops = _shown_bytes(table, itemsize)
             fetch((offsets + starts)[inside], (offsets + stops)[inside])
 
 
@@ -36,7 +38,8 @@ def owners_of(kind: type[Owner], owners: tuple[object, ...]) -> Iterator[Owner]:
             yield from owners_of(kind, owner)
 
 
-def _shown_bytes(table: Int64s) -> tuple[Int64s, Int64s]:
+def _shown_bytes(table: Int64s, itemsize: int) -> tuple[Int64s, Int64s]:
     """From each image's address: the range of its window, or of all of it if it is scaled."""
     ends = np.stack(shown_corners(table)) * table[:, g.STRIDES]  # Strides may be negative.
-    return ends.min(axis=0).sum(axis=1), ends.max(axis=0).sum(axis=1) + table[:, g.CHANNELS]
+    pixel = table[:, g.CHANNELS] * itemsize
+    return ends.min(axis=0).sum(axis=1), ends.max(axis=0).sum(axis=1) + pixel

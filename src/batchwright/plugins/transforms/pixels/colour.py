@@ -143,6 +143,7 @@ def random_solarize(
 
 
 def grey_or_rgb(images: bw.Images) -> bw.Images:
+    images.require_uint8()
     if not {1, 3}.issuperset(images.channels.tolist()):
         raise ValueError("the image must have 1 or 3 channels. Load it with `mode: RGB`")
     return images
