@@ -407,7 +407,11 @@ class Images(Column):
         if self._is_coded:
             return lambda out, start, stop: self[start:stop]._draw_coded(out)
         render, arguments = _render(), self._kernel_arguments()
-        return lambda out, start, stop: render(out, start, stop, *arguments)
+
+        def draw(out: Bytes, start: int, stop: int, _kept_alive: object = self._owners) -> None:
+            render(out, start, stop, *arguments)
+
+        return draw
 
     def _draw_coded(self, out: Bytes) -> None:
         sizes = self.shapes.prod(axis=1)
