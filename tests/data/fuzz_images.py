@@ -16,7 +16,7 @@ from batchwright import memory
 
 memory.total_memory = lambda: 1 << 22
 REFUSALS = (ValueError, TypeError, IndexError, OverflowError, bw.BatchwrightError)
-PAGE, LEVEL, PAGES = mmap.PAGESIZE, 7, 64
+PAGE, LEVEL, PAGES = mmap.PAGESIZE, 7, 320
 
 
 def fenced():
@@ -33,7 +33,7 @@ extremes = [0, -1, 2**24, -(2**24), 2**31, 2**32, 2**62, 2**63 - 1, -(2**63), 2*
 number = st.one_of(small, small, small, st.integers(-40, 40), st.sampled_from(extremes))
 numbers = st.one_of(small, number, st.lists(number, max_size=4).map(np.array))
 side = small | st.integers(60, 140)  # Scaling reads a large image in place, and copies a small one.
-shape = st.tuples(side, side, st.integers(1, 4))
+shape = st.tuples(side, side, st.integers(1, 5))
 any_shape = st.one_of(shape, shape, st.lists(number, max_size=4))
 rows = st.lists(st.one_of(st.integers(0, 2), number), max_size=4)
 spoil = st.sampled_from(
@@ -53,18 +53,27 @@ spoil = st.sampled_from(
 def makers(draw):
     """Images that touch the start or the end of the readable memory."""
     form, change, chosen = draw(shape), draw(spoil), np.array(draw(rows))
-    size = int(np.prod(form))
+    dtype = np.dtype(draw(st.sampled_from(["u1", "u1", "u2", "f4"])))
+    size = int(np.prod(form)) * dtype.itemsize
     part = SOURCE[: 3 * size] if draw(st.booleans()) else SOURCE[-3 * size :]
-    stack = change(part.reshape(3, *form))
-    offsets = draw(st.sampled_from([np.arange(3) * size, np.arange(3) * size + 1, chosen]))
+    stack = change(part.view(dtype).reshape(3, *form))
+    offsets = draw(
+        st.sampled_from(
+            [
+                np.arange(3) * size,
+                np.arange(3) * size + dtype.itemsize,
+                chosen * 4 if dtype != "u1" and chosen.dtype != object else chosen,
+            ]
+        )
+    )
     shapes = draw(st.one_of(st.just(form), any_shape, st.lists(any_shape, max_size=3)))
     makers = [
         lambda: bw.Images.of(stack),
         lambda: bw.Images.of([stack[0], stack[-1][1:]]),
         lambda: bw.Images.rows_of(stack, chosen),
-        lambda: bw.Images.within(change(part), offsets, shapes),
+        lambda: bw.Images.within(change(part), offsets, shapes, dtype),
     ]
-    return draw(st.sampled_from(makers))
+    return dtype, draw(st.sampled_from(makers))
 
 
 def method(name, *arguments):
@@ -104,8 +113,9 @@ allocators = spoil.map(lambda change: lambda size: change(TARGET[max(len(TARGET)
     rows,
     st.none() | box,
 )
-def fuzz(make, steps, allocate, stop, group, partners, box):
-    SOURCE[:] = LEVEL
+def fuzz(maker, steps, allocate, stop, group, partners, box):
+    dtype, make = maker
+    SOURCE.view(dtype)[:] = LEVEL
     if (images := attempt(make)) is None:
         return
     for step in steps:
@@ -120,8 +130,8 @@ def fuzz(make, steps, allocate, stop, group, partners, box):
     for packed in (attempt(images.packed), attempt(images.packed, allocate)):
         if packed is not None:
             fuzz.rendered += 1
-            assert (packed[0] == LEVEL).all()  # Any other level came from other memory.
-    assert (SOURCE == LEVEL).all()
+            assert (packed[0].view(dtype) == LEVEL).all()  # Any other level came from other memory.
+    assert (SOURCE.view(dtype) == LEVEL).all()
 
 
 def attempt(function, *arguments):

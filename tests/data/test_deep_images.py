@@ -1,11 +1,14 @@
 """uint16 and float32 images, against NumPy, Pillow and torch."""
 
 import pickle
+import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from support import python
 
 import batchwright as bw
 
@@ -117,3 +120,30 @@ def test_images_of_two_types_are_never_read_as_one():
         bw.Images.of([wide]).replaced(np.array([0]), bw.Images.of([narrow]))
     joined = bw.Images.join([bw.Images.of([narrow]), bw.Images.of([wide])])
     assert [it.max() for it in joined] == [1, 999]
+
+
+def digest_of_each_kernel():
+    results = []
+    for dtype in WHITE:
+        images = bw.Images.of([noise(dtype, shape) for shape in SHAPES])
+        results += [images.resize(37, 99, it) for it in ("bilinear", "bicubic", "lanczos")]
+        results += [
+            bw.Warp.of([[0.9, 0.3, 1], [-0.2, 1.1, 2]], images, interpolation=it).pixels(
+                images, None
+            )
+            for it in ("bilinear", "bicubic")
+        ]
+        results.append(images.to_float(range=(3, 4095)).normalize(0.3, 0.7))
+    return f"{zlib.crc32(b''.join(it.tobytes() for each in results for it in each.arrays()))}\n"
+
+
+@pytest.mark.slow
+def test_a_cpu_without_vector_extensions_gives_the_same_bits(tmp_path):
+    script = "import test_deep_images as it; print(end=it.digest_of_each_kernel())"
+    generic = {
+        "NUMBA_CPU_NAME": "generic",
+        "NUMBA_CPU_FEATURES": "",
+        "NUMBA_CACHE_DIR": str(tmp_path),
+    }
+    printed = python("-c", script, paths=[Path(__file__).parent], env=generic).stdout
+    assert printed == digest_of_each_kernel()

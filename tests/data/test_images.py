@@ -85,7 +85,7 @@ def test_replaced_rows_leave_the_others_their_pending_work():
 
 
 def test_a_stacker_keeps_the_pixels_of_images_that_are_gone():
-    stack = Images.of([np.zeros((30, 100, 3), np.uint8)[:, ::-1]]).stacker(
+    stack = bw.Images.of([np.zeros((30, 100, 3), np.uint8)[:, ::-1]]).stacker(
         lambda size: np.empty(size, np.uint8)
     )
     others = [np.full((30, 100, 3), 255, np.uint8) for _ in range(8)]  # They take freed memory.

@@ -73,7 +73,9 @@ def holds_pixels(column: Any) -> bool:
     if isinstance(column, np.ndarray):
         return column.ndim == 4 and column.dtype == np.uint8 and column.size > 0
     is_list = isinstance(column, list) and len(column) > 0
-    return is_list and all(is_pixels(it) and it.ndim == 3 and it.size for it in column)
+    return is_list and all(
+        is_pixels(it) and it.dtype == np.uint8 and it.ndim == 3 and it.size for it in column
+    )
 
 
 def without(batch: Batch, *fields: str) -> Batch:

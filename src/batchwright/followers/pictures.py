@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from batchwright.data.batches import describe, to_values
-from batchwright.data.images import Images
+from batchwright.data.images import Images, is_pixels
 from batchwright.errors import DataError
 from batchwright.followers.instances import InstanceMasks
 from batchwright.followers.kind import Change, Follower
@@ -31,18 +31,22 @@ class Mask(Follower):
         masks = as_masks(column, change.name)
         if isinstance(masks, Images):
             _require_size(masks.shapes[:, :2], change)
-            if 0 <= self.fill <= 255:
+            if masks.dtype.kind == "f" or 0 <= self.fill <= np.iinfo(masks.dtype).max:
                 return change.move.pixels(masks, self.fill)
         else:
             _require_size(np.array([it.shape[:2] for it in masks]), change)
         return _byte_by_byte(to_values(masks), self.fill, change.move)
+
+    def size(self, value: Any) -> tuple[int, int] | None:
+        shape: Any = getattr(value, "shape", ())[self.per_object :]
+        return shape[:2] if len(shape) > 1 else None
 
     def to_tensor(self, column: Any, name: str, convert: Callable[[Images], Images]) -> Any:
         if self.per_object:
             return column
         masks = as_masks(column, name)
         if isinstance(masks, Images) and masks.is_uniform and masks.channels[0] == 1:
-            return masks.array()[..., 0].astype(np.int64)
+            return masks.array()[..., 0].astype(np.float32 if masks.dtype.kind == "f" else np.int64)
         return [as_target(it, name) for it in to_values(masks)]
 
 
@@ -60,6 +64,9 @@ class Paired(Follower):
         move = change.move if (factors == 1).all() else change.move.magnified(factors)
         return move.pixels(images, None)
 
+    def size(self, value: Any) -> tuple[int, int] | None:
+        return value.shape[:2] if isinstance(value, np.ndarray) and value.ndim > 1 else None
+
     def to_tensor(self, column: Any, name: str, convert: Callable[[Images], Images]) -> Images:
         return convert(_as_images(column, name))
 
@@ -68,10 +75,14 @@ def _as_images(column: Any, name: str) -> Images:
     try:
         images = Images.of(column if isinstance(column, Images | np.ndarray) else to_values(column))
     except DataError:
-        raise ValueError(
-            f"the paired image {name!r} is {describe(to_values(column)[0])}. If it is a file or "
-            f"bytes, load it first: {{type: load_images, field: {name}}}"
-        ) from None
+        if is_pixels(first := to_values(column)[0]):
+            raise
+        remedy = (
+            f"Convert it first: {{type: to_pixels, field: {name}, channels: last}}"
+            if hasattr(first, "shape")
+            else f"If it is a file or bytes, load it first: {{type: load_images, field: {name}}}"
+        )
+        raise ValueError(f"the paired image {name!r} is {describe(first)}. {remedy}") from None
     if images.is_float:
         raise ValueError(f"{name!r} is a tensor already. to_tensor converts it with the image")
     return images
@@ -89,7 +100,7 @@ def _require_size(sizes: Sizes, change: Change, remedy: str = "") -> None:
 
 
 def as_masks(column: Any, name: str) -> Images | list[NDArray[Any]]:
-    """uint8 masks as `Images`, and those of any other type as an array for each sample."""
+    """Loaded and uint8 masks as `Images`, and any others as an array for each sample."""
     if isinstance(column, Images):
         if column.is_float:
             raise ValueError(f"the mask {name!r} has been scaled like an image. Remove that stage")

@@ -241,7 +241,7 @@ class Images(Column):
             )
 
     def crop(
-        self, top: Integers, left: Integers, height: Integers, width: Integers, fill: float = 0
+        self, top: Integers, left: Integers, height: Integers, width: Integers, fill: int = 0
     ) -> "Images":
         """Cut a box from each image. What lies outside the image is `fill`."""
         top, left = self._each(top, "top", -LONGEST), self._each(left, "left", -LONGEST)
@@ -400,7 +400,7 @@ class Images(Column):
 
     @property
     def _is_coded(self) -> bool:
-        return np.count_nonzero(self._table[:, g.CODE]) > 0
+        return bool(np.count_nonzero(self._table[:, g.CODE]))
 
     def _drawer(self) -> Callable[[Bytes, int, int], None]:
         """Give a function that writes the images from a start to a stop, back to back."""

@@ -30,7 +30,7 @@ def are_views(table: Int64s) -> NDArray[np.bool_]:
     """Whether strides alone can express each window: it is not scaled, and does not overhang."""
     size, corner = table[:, g.SIZE], table[:, g.CORNER]
     overhangs = (corner < 0) | (corner + table[:, g.WINDOW] > size)
-    return np.logical_not(((table[:, g.SCALED] != size) | overhangs).any(axis=1))
+    return np.asarray(~((table[:, g.SCALED] != size) | overhangs).any(axis=1))
 
 
 def shown_corners(table: Int64s) -> tuple[Int64s, Int64s]:

@@ -1,4 +1,4 @@
-"""Put batches where the model is. Pixels travel as uint8 and become floats on the device."""
+"""Put batches where the model is. Pixels travel as integers and become floats on the device."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -53,17 +53,24 @@ class Destination:
 
     def convert(self, images: Images) -> torch.Tensor:
         """The bits of `images.array()`: a table lookup cannot round differently."""
+        if images.dtype.kind == "f":  # They would travel no lighter.
+            return torch.from_numpy(images.array()).to(self.device)
         key = images.conversion, images.channels[0]
         if (levels := self._levels.get(key)) is None:
             levels = self._levels[key] = torch.from_numpy(images.level_table()).to(self.device)
         staging = torch.empty(
-            len(images), *images.shapes[0], dtype=torch.uint8, pin_memory=self._is_cuda
+            len(images),
+            *images.shapes[0],
+            dtype=getattr(torch, images.dtype.name),
+            pin_memory=self._is_cuda,
         )
-        images.packed(lambda _: staging.numpy().reshape(-1))
+        images.packed(lambda _: staging.numpy().reshape(-1).view("u1"))
         pixels = staging.to(self.device, non_blocking=self._is_cuda).permute(0, 3, 1, 2)
-        first = torch.arange(0, levels.numel(), 256, dtype=torch.int32, device=self.device)
-        slots = (pixels + first.view(-1, 1, 1)).reshape(-1)
-        floats = levels.reshape(-1).index_select(0, slots).view(pixels.shape)
+        first = torch.arange(
+            0, levels.numel(), levels.shape[1], dtype=torch.int32, device=self.device
+        )
+        slots = (pixels.int() if images.dtype.itemsize > 1 else pixels) + first.view(-1, 1, 1)
+        floats = levels.reshape(-1).index_select(0, slots.reshape(-1)).view(pixels.shape)
         images.erase_from(floats)
         return floats
 

@@ -1,6 +1,6 @@
 """The ops that read samples and apply one stage to them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
@@ -19,7 +19,8 @@ from batchwright.data.batches import (
     with_images,
     without,
 )
-from batchwright.data.images import Images
+from batchwright.data.images import Images, is_pixels
+from batchwright.data.images.checks import has_channels_last
 from batchwright.data.partners import PARTNERS, PoolColumn
 from batchwright.data.samples import own_copy
 from batchwright.data.stacks import ArrayRows
@@ -106,6 +107,8 @@ class Read:
     source: Source
     is_lazy: bool = False
     """No stage follows, so arrays need not be copied until they are collated."""
+    pixels: Container[str] = ()
+    """The fields that the first stage takes as pixels, whatever their type."""
     name = "read"
 
     def __call__(self, chunk: Chunk) -> Chunk:
@@ -125,7 +128,7 @@ class Read:
                     sample.setdefault("class", name)
             return chunk.holding(samples)
         batch = {
-            field: _take(column, chunk.rows, self.is_lazy)
+            field: _take(column, chunk.rows, self.is_lazy, field in self.pixels)
             for field, column in table.columns.items()
         }
         return chunk.holding(batch if names is None else {**batch, "class": names})
@@ -139,11 +142,15 @@ class Read:
         return self.source.is_episodic and (table is None or "class" not in table.columns)
 
 
-def _take(column: Any, rows: Integers, is_lazy: bool) -> Any:
+def _take(column: Any, rows: Integers, is_lazy: bool, is_wanted: bool) -> Any:
     """Pixels are viewed where they lie, not copied."""
     if isinstance(column, ArrayRows):
         column, rows = column.array, column.rows[rows]
-    if holds_pixels(column) and column.flags.c_contiguous:
+    is_wanted = is_wanted and isinstance(column, np.ndarray) and is_pixels(first := column[0])
+    is_viewed = holds_pixels(column) or (
+        is_wanted and first.size and has_channels_last(first.shape)
+    )
+    if is_viewed and column.flags.c_contiguous:
         return Images.rows_of(column, rows)
     is_numeric = isinstance(column, np.ndarray) and column.dtype.kind in "biufc"
     if is_numeric and column.flags.c_contiguous:  # NumPy's `take` would copy any other whole.

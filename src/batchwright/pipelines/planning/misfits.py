@@ -3,8 +3,11 @@
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
+import numpy as np
+
 from batchwright.data.batches import describe, kind_of, to_values
-from batchwright.data.images import Images
+from batchwright.data.images import Images, is_pixels
+from batchwright.data.images.checks import has_channels_last
 from batchwright.data.stacks import Stacks
 from batchwright.errors import SpecError, suggest
 from batchwright.pipelines.ops.chunk import SampleError
@@ -12,7 +15,7 @@ from batchwright.pipelines.ops.stages import Apply
 from batchwright.pipelines.planning.probe import Finding
 from batchwright.registry.stages import Stage
 
-_KINDS = {"pixels": "uint8 pixels", "tensor": "a float tensor"}
+_KINDS = {"pixels": "pixels", "tensor": "a float tensor"}
 
 
 class Misfit(SpecError):
@@ -51,8 +54,16 @@ def require_field(
             f"{stage.place}: {stage.name} needs one image in {field!r}, but there are several "
             f"{_origin(field, trace)}. Move it into that stage's own `transforms`."
         )
-    if needs is None or _kind(last, field) == needs:
+    kinds = _kinds(trace, field)
+    if needs is None or kinds[-1] == needs:
         return
+    value = last.sample.get(field)
+    if (
+        needs == "tensor"
+        and not isinstance(last.batch.get(field), Images)
+        and kind_of(value) == needs
+    ):
+        return  # A float array that no stage has taken as pixels.
     found = (
         f"{field!r} is {describe(last.sample[field])} {_origin(field, trace)}"
         if field in last.batch
@@ -60,18 +71,20 @@ def require_field(
     )
     givers = [it for it in later if it.traits.gives == needs and it.field == field]
     takers = [
-        after.op.stage
-        for before, after in pairwise(trace)
-        if isinstance(after.op, Apply) and _kind(before, field) == needs != _kind(after, field)
+        finding.op.stage
+        for finding, (before, after) in zip(trace[1:], pairwise(kinds), strict=True)
+        if isinstance(finding.op, Apply) and before == needs != after
     ]
     if givers:
         remedy = f"Move it after {givers[0].name}."
-    elif takers and stage.traits.gives == _kind(last, field):
+    elif takers and stage.traits.gives == kinds[-1]:
         remedy = f"Remove it, since {takers[-1].name} has done its work. {takers[-1].traits.hint}"
     elif takers:
         remedy = f"Move it before {takers[-1].name}."
+    elif needs == "pixels" and getattr(value, "ndim", 0) in (2, 3):
+        remedy = "If it is an image, put {type: to_pixels, channels: first} or `last` before it."
     elif field in last.batch and needs == "pixels":
-        remedy = "Give it a uint8 NumPy array of height x width x channels, or a Pillow image."
+        remedy = "Give it a NumPy array of height x width x channels, or a Pillow image."
     else:
         remedy = f"Put {' or '.join(providers.get(needs, ['a stage that gives it']))} before it"
         remedy += "." if field in last.batch else f", or set `field`. {suggest(field, last.batch)}"
@@ -81,12 +94,25 @@ def require_field(
     )
 
 
-def _kind(finding: Finding, field: str) -> str | None:
-    if (column := (finding.batch or {}).get(field)) is None:
-        return None
-    if isinstance(column, Images):
-        return "tensor" if column.is_float else "pixels"
-    return kind_of(to_values(column)[0])
+def _kinds(trace: Sequence[Finding], field: str) -> list[str | None]:
+    """What the field holds after each op. Floats that a stage made of uint8 are finished."""
+    kinds: list[str | None] = []
+    was_uint8 = False
+    for finding in trace:
+        column = (finding.batch or {}).get(field)
+        if isinstance(column, Images):
+            kinds.append("tensor" if column.is_float else "pixels")
+            was_uint8 = column.dtype == np.uint8
+        elif column is None or not is_pixels(value := to_values(column)[0]):
+            kinds.append(None if column is None else kind_of(value))
+        elif value.dtype == np.uint8:
+            kinds.append("pixels")
+            was_uint8 = True
+        elif (was_uint8 and value.dtype.kind == "f") or not has_channels_last(value.shape):
+            kinds.append("tensor" if value.dtype.kind == "f" else None)
+        else:
+            kinds.append("pixels")
+    return kinds
 
 
 def _origin(field: str, trace: Sequence[Finding]) -> str:

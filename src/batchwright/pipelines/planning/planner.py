@@ -14,6 +14,7 @@ from batchwright.data.encoded import Encoded
 from batchwright.data.texts import Texts
 from batchwright.errors import DataError, SpecError
 from batchwright.followers.kind import Follower
+from batchwright.followers.pictures import Paired
 from batchwright.pipelines.cache.encoded import keeping_encoded
 from batchwright.pipelines.ops.chunk import Chunk, Op
 from batchwright.pipelines.ops.collating import Collate
@@ -38,6 +39,7 @@ from batchwright.pipelines.system.torch_modes import without_torch_modes
 from batchwright.registry.following import followers_of, masks_at_the_start
 from batchwright.registry.randomness import PICKING
 from batchwright.registry.recipes import Recipe
+from batchwright.registry.stages import Stage
 
 
 @without_torch_modes
@@ -64,7 +66,8 @@ def make_plan(
         candidates = select(Chunk(job_of(items)))
     samples_per_item = len(candidates) / len(candidates.job.items)
     collate = recipe.collate.with_classes(relabelling(index.classes, recipe.transforms).classes)
-    trial = Trial(Read(source), providers, first.items_per_step * samples_per_item)
+    read = Read(source, pixels=_pixels_taken_first([apply.stage for apply in on_samples]))
+    trial = Trial(read, providers, first.items_per_step * samples_per_item)
     tries = settings.loader.max_skipped + 1 if settings.loader.on_error == "skip" else 1
     findings = trial.run(on_samples, candidates, None if source.is_episodic else collate, tries)
     refuse_strays(trial.seen, recipe)
@@ -117,6 +120,12 @@ def with_dataset_followers(recipe: Recipe, index: Index) -> Recipe:
     columns = index.table.columns if index.table else {}
     files = {name for name, column in columns.items() if isinstance(column, Texts | Encoded)}
     return recipe.with_followers(declared, files) if declared else recipe
+
+
+def _pixels_taken_first(stages: list[Stage]) -> list[str]:
+    if not stages or stages[0].traits.needs != "pixels" or not stages[0].traits.whole_batch:
+        return []
+    return [stages[0].field, *followers_of(stages[0]).of_kind(Paired)]
 
 
 def _per_object(trace: list[Finding]) -> frozenset[str]:

@@ -56,7 +56,7 @@ class Finding:
     @property
     def bytes(self) -> int:
         return sum(
-            int(it.shapes.prod(axis=1).sum()) * (4 if it.is_float else 1)
+            int(it.shapes.prod(axis=1).sum()) * (4 if it.is_float else it.dtype.itemsize)
             if isinstance(it, Images)
             else getattr(it, "nbytes", 8)
             for it in _leaves(self.after.data)

@@ -25,7 +25,7 @@ from batchwright.plugins.transforms.random_geometry import (
     random_resized_crop,
     random_rotation,
 )
-from batchwright.plugins.transforms.tensors import normalize, to_tensor
+from batchwright.plugins.transforms.tensors import normalize, to_pixels, to_tensor
 from batchwright.plugins.transforms.zooming import random_iou_crop, random_zoom_out
 
 __all__ = [
@@ -57,6 +57,7 @@ __all__ = [
     "rotate",
     "scale",
     "support_query",
+    "to_pixels",
     "to_tensor",
     "torchvision_transform",
     "views",

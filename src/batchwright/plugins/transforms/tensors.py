@@ -1,12 +1,42 @@
-"""From uint8 pixels to the float tensors that a model takes."""
+"""From arrays to pixels, and from pixels to the float tensors that a model takes."""
 
-from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import AfterValidator, Field, PositiveFloat
 
 import batchwright as bw
+from batchwright.plugins.transforms.raw import in_pixel_type
+from batchwright.plugins.types import uses_named_fields
+
+
+def _apart(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] >= bounds[1]:
+        raise ValueError("should be [lowest, highest]")
+    return bounds
+
+
+@bw.transform(
+    pure=True,
+    version=1,
+    reads=(),
+    whole_batch=True,
+    releases_gil=True,
+    gives="pixels",
+    moves_pixels=False,
+    refine=uses_named_fields,
+)
+def to_pixels(
+    batch: bw.Batch, *, channels: Literal["first", "last"], field: str = "image"
+) -> bw.Batch:
+    """Take arrays or tensors as images, whose `channels` come first or last.
+
+    uint8 and uint16 stay as they are, booleans become uint8, and other numbers become float32.
+    """
+    arrays = [np.asarray(value) for value in bw.to_values(batch[field])]
+    if channels == "first":
+        arrays = [np.moveaxis(it, 0, 2) if it.ndim == 3 else it for it in arrays]
+    return {**batch, field: bw.Images.of(list(map(in_pixel_type, arrays)))}
 
 
 @bw.transform(
@@ -23,16 +53,22 @@ import batchwright as bw
 def to_tensor(
     batch: bw.Batch,
     *,
+    range: Annotated[tuple[float, float], AfterValidator(_apart)] | None = None,
     invert: bool = False,
     field: str = "image",
     followers: bw.Followers = bw.Followers(),
 ) -> bw.Batch:
-    """Give float32, channels first: pixel / 255, or with `invert` 1 - pixel / 255.
+    """Give float32, channels first, with the levels of `range` as 0 to 1, or with `invert` 1 to 0.
+
+    By default uint8 is divided by 255 and uint16 by 65535, and float32 stays as it is.
 
     A mask keeps its values and becomes int64, height x width, as loss functions take it. One of
-    floats becomes float32. A paired image is converted as the image is.
+    floats becomes float32. A paired image is converted too, by `range` if it has the image's type.
     """
-    convert = partial(bw.Images.to_float, invert=invert)
+
+    def convert(images: bw.Images) -> bw.Images:
+        return images.to_float(invert, range if images.dtype == batch[field].dtype else None)
+
     return {**batch, field: convert(batch[field]), **followers.to_tensors(batch, convert)}
 
 

@@ -23,12 +23,17 @@ class MovingOperation(bw.Move):
     def pixels(self, images: bw.Images, mask_fill: int | None) -> bw.Images:
         from batchwright.plugins.transforms.pixels.loops.policies import operations_loop
 
+        if images.dtype != np.uint8:
+            return self._as_warp(images.shapes[:, :2]).pixels(images, mask_fill)
         loop = operations_loop(self.interpolation if mask_fill is None else "nearest")
         levels = bw.fill_levels(self.fill if mask_fill is None else mask_fill, images)
         layer = self.operations[:, None], self.amounts[:, None]
         return loop(images, *layer, levels, where=self.operations != Operation.IDENTITY)
 
     def points(self, points: Any, sizes: Any) -> Any:
+        return self._as_warp(sizes).points(points, sizes)
+
+    def _as_warp(self, sizes: Any) -> bw.Warp:
         shear_x, shear_y, left, up, degrees = (
             self.amounts * (self.operations == it) for it in range(1, Operation.ROTATE + 1)
         )
@@ -37,7 +42,7 @@ class MovingOperation(bw.Move):
         y, x = sizes.T / 2
         across, down = x + left + shear_x * y, y + up + shear_y * x
         sources = np.column_stack((cos, shear_x - sin, across, shear_y + sin, cos, down))
-        return bw.Warp(sources).points(points, sizes)
+        return bw.Warp(sources, self.interpolation, self.fill)
 
     def magnified(self, factors: NDArray[np.int64]) -> "MovingOperation":
         shifts = np.isin(self.operations, (Operation.TRANSLATE_X, Operation.TRANSLATE_Y))
