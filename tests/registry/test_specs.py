@@ -241,7 +241,7 @@ def test_tuples_need_names_before_a_stage_on_a_field():
     )
     refused(
         {"transforms": ["to_tensor"]},
-        "uint8 NumPy array",
+        "to_pixels",
         dataset=[{"image": np.zeros((2, 2), int)}],
     )
     refused({"transforms": ["convert_dict"]}, "3 parts", dataset=[(1, 2, 3)])

@@ -84,6 +84,13 @@ class Followers(Mapping[str, Follower]):
             batch = self.pruned(batch if image in self else batch | {image: moved})
         return batch
 
+    def loaded(self, batch: Batch, name: str, orientations: NDArray[np.int64]) -> Batch:
+        """For a stage that `loads`, and has turned pictures upright from these EXIF orientations.
+
+        They are turned back where the other fields were made for the stored view.
+        """
+        return batch
+
     def prepared(self, batch: Batch, image: str) -> Batch:
         """The batch with each field in the form that stages get."""
         column, batch = batch.get(image), _with_members(batch, self.fields)

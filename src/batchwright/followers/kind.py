@@ -52,6 +52,10 @@ class Follower(BaseModel):
         """What `to_tensor` makes of it. `convert` is what that does to the image."""
         return column
 
+    def size(self, value: Any) -> tuple[int, int] | None:
+        """The height and width that one sample's stored value was made for, if it tells."""
+        return None
+
     def is_per_object(self, column: Any) -> bool:
         return self.per_object
 

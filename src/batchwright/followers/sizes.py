@@ -17,6 +17,9 @@ class ImageSize(Follower):
 
     noun, version, is_moved = "image size", 1, False
 
+    def size(self, value: Any) -> tuple[int, int] | None:
+        return (int(value[0]), int(value[1])) if np.shape(value) == (2,) else None
+
     def prepare(self, column: Any, name: str, sizes: Sizes | None) -> Any:
         stated = np.array([np.asarray(it) for it in to_values(column)])
         if stated.shape[1:] != (2,):

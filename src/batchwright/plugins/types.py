@@ -15,7 +15,7 @@ Level = Annotated[int, Field(ge=0, le=255)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Function = Annotated[Callable[..., Any], WithJsonSchema({"not": {}, "title": "a Python callable"})]
 """No spec file can give one."""
-Mode = Literal["RGB", "L", "RGBA", "index"]
+Mode = Literal["RGB", "L", "RGBA", "index", "raw"]
 
 
 def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:

@@ -66,6 +66,7 @@ class _Options(TypedDict, total=False):
     renames: Mapping[str | int, Sequence[str]]
     normalizes: tuple[Any, Any]
     relabels: bool
+    loads: bool
     gives_mask: bool
     moves_pixels: bool
     nests: bool

@@ -8,6 +8,7 @@ from batchwright.data.batches import Batch
 from batchwright.errors import SpecError
 from batchwright.followers.group import Followers, Masks
 from batchwright.followers.kind import Follower
+from batchwright.followers.loading import Loading
 from batchwright.followers.pictures import Mask
 from batchwright.registry.components import transform
 from batchwright.registry.stages import Stage, Stages
@@ -49,9 +50,26 @@ def give_followers(
             state.active = {name: it for name, it in state.active.items() if it.is_moved}
         completed.append(state.complete(stage))
     assert preparation is not None
-    kinds = preparation[1].keywords["followers"].values()
+    at, followers = preparation[0], preparation[1].keywords["followers"]
+    completed[:at] = _told(completed[:at], followers.kinds | _first_moved(completed[at]), image)
+    kinds = followers.values()
     is_needed = any(type(kind).prepare is not Follower.prepare for kind in kinds)
     return Completed(tuple(completed[:-1]), completed[-1], preparation if is_needed else None)
+
+
+def _first_moved(stage: Stage) -> Kinds:
+    return next((followers_of(it).kinds for it in stage.walk() if takes_masks(it)), {})
+
+
+def _told(stages: list[Stage], kinds: Kinds, image: str) -> list[Stage]:
+    """The stages before the first move, with those that load told what will follow the image."""
+    loaders = [it for it in stages if it.traits.loads and it.func.takes_followers and kinds]
+    return [
+        it.with_arguments(followers=Loading.of(kinds, image, it is loaders[-1]))
+        if it in loaders
+        else it
+        for it in stages
+    ]
 
 
 @dataclass
@@ -169,7 +187,7 @@ def masks_at_the_start(stages: Sequence[Stage]) -> frozenset[str | int]:
 
 
 def followers_of(stage: Stage) -> Followers:
-    if stage.func.takes_followers:
+    if stage.func.takes_followers and not stage.traits.loads:
         return stage.keywords["followers"]  # type: ignore[no-any-return]
     return Followers.of_masks(stage.keywords["masks"] if takes_masks(stage) else None)
 
@@ -177,7 +195,7 @@ def followers_of(stage: Stage) -> Followers:
 def takes_masks(stage: Stage) -> bool:
     """Whether it is told of masks, as `masks` or among its `followers`."""
     argument = stage.func.model.model_fields.get("masks")
-    return argument is not None and argument.annotation == Masks
+    return argument is not None and argument.annotation == Masks and not stage.traits.loads
 
 
 def _walk(stages: Sequence[Stage]) -> Iterator[Stage]:

@@ -57,6 +57,8 @@ class Traits:
     """The mean that it subtracts and the deviation that it divides by."""
     relabels: bool = False
     """It gives each label another, by that label alone, so the classes' names can follow."""
+    loads: bool = False
+    """It reads pictures, so its `followers` are still as they are stored, or not yet loaded."""
     gives_mask: bool = False
     """The pixels that it gives are class numbers, which must never be blended."""
     moves_pixels: bool = True

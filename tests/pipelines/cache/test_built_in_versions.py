@@ -10,7 +10,7 @@ import batchwright as bw
 from batchwright.plugins import batchwright_components
 
 SAMPLING = ["nearest", "bilinear", "bicubic"]
-MASK = {"type": "load_images", "field": "mask", "mode": "L"}
+MASK = {"type": "load_images", "source": "again", "field": "mask", "mode": "L"}
 CASES = {
     "load_images": [
         *({"mode": mode} for mode in ("RGB", "L", "RGBA")),
@@ -29,6 +29,7 @@ CASES = {
     "rotate": [{"degrees": it, "interpolation": way} for it in (90, 33) for way in SAMPLING],
     "compress": [{}, {"format": "jpeg"}, {"format": "jpeg", "quality": 30}],
     "grayscale": [{"channels": 1}, {"channels": 3}],
+    "to_pixels": [{"channels": "first"}, {"channels": "last"}],
     "to_tensor": [{"invert": True}, {"masks": ["mask"]}],
     "normalize": [{"mean": [0.1, 0.2, 0.3], "std": 0.7}],
     "views": [{"views": {"small": {"transforms": [{"type": "scale", "size": 5}], "count": 2}}}],
@@ -44,7 +45,7 @@ RECORDED = {
     "grayscale": (1, "f51c1b3c8ae9"),
     "letterbox": (1, "2be626c59235"),
     "load_arrays": (1, "191b6b43bffd"),
-    "load_images": (1, "dfaee894fb63"),
+    "load_images": (2, "dfaee894fb63"),
     "map_label": (1, "97066751cfed"),
     "normalize": (1, "2ccd7fbdc679"),
     "one_hot": (1, "5718e2f08d52"),
@@ -52,6 +53,7 @@ RECORDED = {
     "rename": (1, "d4c391480267"),
     "rotate": (1, "7500367de154"),
     "scale": (1, "edb593d23594"),
+    "to_pixels": (1, "f3cd08d4f7bd"),
     "to_tensor": (1, "978e70cb3c63"),
     "views": (1, "ef4b6c6c319d"),
 }
@@ -76,7 +78,9 @@ def table(tmp_path_factory):
     paths = sorted(map(str, folder.iterdir()))
     np.save(folder / "levels.npy", levels.T)
     arrays = [str(folder / "levels.npy")] * len(paths)
-    return bw.Table({"path": paths, "array": arrays, "label": np.arange(len(paths))})
+    return bw.Table(
+        {"path": paths, "again": paths, "array": arrays, "label": np.arange(len(paths))}
+    )
 
 
 def results_of(name, table):
@@ -87,7 +91,7 @@ def results_of(name, table):
         stages = [*before, *([MASK] if "masks" in arguments else []), {"type": name, **arguments}]
         spec = {"transforms": stages, "batch_size": 1, "cache": False, "loader": {"workers": 0}}
         for batch in bw.registry.build(spec, dataset=table):
-            for field in sorted(batch.keys() - {"path", "array"}):
+            for field in sorted(batch.keys() - {"path", "again", "array"}):
                 value = np.asarray(batch[field])
                 digest.update(f"{field} {value.dtype} {value.shape}".encode() + value.tobytes())
     return digest.hexdigest()

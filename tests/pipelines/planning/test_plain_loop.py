@@ -1,9 +1,11 @@
 """Whatever the planner does, the batches are the plain loop's."""
 
 import random
+from itertools import product
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from components import Pairs
 from hypothesis import given, settings
@@ -24,7 +26,7 @@ one_of = st.sampled_from
 sides = st.integers(1, 40)
 sizes = sides | st.lists(sides, min_size=2, max_size=2)
 filters = one_of(["nearest", "bilinear", "bicubic", "lanczos"])
-pixel_stages = st.one_of(
+moving_stages = st.one_of(
     stage(
         "scale",
         size=st.integers(4, 30) | st.lists(sides, min_size=2, max_size=2),
@@ -41,6 +43,10 @@ pixel_stages = st.one_of(
     stage("random_resized_crop", size=sizes, interpolation=filters),
     stage("random_flip", direction=one_of(["horizontal", "vertical"])),
     stage("random_rotation", degrees=st.just(40), interpolation=one_of(["nearest", "bilinear"])),
+    stage("random_quarter_turn"),
+)
+pixel_stages = st.one_of(
+    moving_stages,
     stage("color_jitter", brightness=st.just(0.4), contrast=st.just(0.4), hue=one_of([0, 0.2])),
     stage("grayscale", channels=one_of([1, 3])),
     stage("compress", format=one_of(["blocks", "jpeg"])),
@@ -71,7 +77,7 @@ floats = one_of(
         [],
         ["to_tensor"],
         [{"type": "to_tensor", "invert": True}, NORMALIZE],
-        ["to_tensor", NORMALIZE, NORMALIZE],
+        ["to_tensor", {"type": "random_erasing", "value": "random"}, NORMALIZE],
     ]
 )
 running = st.fixed_dictionaries(
@@ -123,6 +129,32 @@ def test_classification(photos, transforms, sampling, collate, how):
             photos, transforms, sampler=sampling[0], batch_size=sampling[1], collate=collate, **how
         )
     )
+
+
+@pytest.fixture(scope="module")
+def bands(tmp_path_factory):
+    """For each type, a folder of classes whose images have five bands."""
+    root, rng = tmp_path_factory.mktemp("bands"), np.random.default_rng(0)
+    for dtype, at in product(("uint16", "float32"), range(9)):
+        (folder := root / dtype / str(at % 3)).mkdir(parents=True, exist_ok=True)
+        levels = rng.uniform(0, 65535, (9 + 4 * at, 40 - 3 * at, 5)).astype(dtype)
+        tifffile.imwrite(folder / f"{at}.tif", levels, photometric="minisblack", planarconfig=1)
+    return root
+
+
+@settings(max_examples=40)
+@given(
+    one_of(["uint16", "float32"]),
+    st.lists(moving_stages | nesting(moving_stages), max_size=4),
+    final_size,
+    floats | st.just([{"type": "to_tensor", "range": [100, 4095]}, NORMALIZE]),
+    st.booleans(),
+    running,
+)
+def test_deep_images(bands, dtype, moves, last, conversion, is_paired, how):
+    load = {"type": "load_images", "mode": "raw"}
+    stages = [load, *[load | {"field": "target"}] * is_paired, *moves, last, *conversion]
+    assert_plain(folder_spec(bands / dtype, stages, paired=["target"] * is_paired, **how))
 
 
 @settings(max_examples=50)

@@ -42,8 +42,9 @@ def test_16_bit_grey_is_scaled_not_clipped(tmp_path, name, mode):
 @pytest.mark.parametrize(("mode", "channels"), [("L", 1), ("RGB", 3), ("RGBA", 4)])
 def test_all_formats_arrive_in_the_asked_mode(data, mode, channels):
     stages = [{"type": "load_images", "mode": mode}, {"type": "scale", "size": [8, 8]}]
-    batch, _ = everything({"type": "image_folder", "root": data / "formats"}, transforms=stages)
-    assert batch["image"].shape == (len(list((data / "formats").glob("*/*.*"))), 8, 8, channels)
+    paths = [str(it) for it in (data / "formats").glob("*/*.*") if not it.name.startswith("16bit.")]
+    batch, _ = everything({"type": "arrays", "tensors": {"path": paths}}, transforms=stages)
+    assert batch["image"].shape == (len(paths), 8, 8, channels)
 
 
 def test_formats_agree_with_each_other_and_with_pillow(data):
@@ -59,7 +60,8 @@ def test_formats_agree_with_each_other_and_with_pillow(data):
         suite / "basn0g01.png",
     ]:
         assert np.array_equal(load(path), np.asarray(Image.open(path).convert("RGB")))
-    assert np.array_equal(load(other / "16bit.MM.cropped.tif"), load(other / "16bit.cropped.tif"))
+    for path in other.glob("16bit.*"):
+        assert np.array_equal(load(path, mode="raw")[..., 0], np.asarray(Image.open(path)))
     assert 100 < load(suite / "basn0g16.png").mean() < 160
     for name in ("tbwn0g16", "tbbn0g04", "tbbn2c16", "tbrn2c08", "tbbn3p08"):  # Clear corners.
         assert load(suite / f"{name}.png", background=(1, 2, 3))[0, 0].tolist() == [1, 2, 3], name

@@ -70,7 +70,8 @@ def test_a_stage_and_a_split_may_say_otherwise():
 def files(tmp_path):
     for at, mask in enumerate(blocks()):
         Image.fromarray(mask).save(tmp_path / f"{at}.png")
-    loading = ["load_images", {"type": "load_images", "field": "mask", "mode": "index"}]
+    mask = {"type": "load_images", "field": "mask", "mode": "index", "root": str(tmp_path)}
+    loading = ["load_images", mask]
     return {"dataset": {"type": "image_folder", "root": tmp_path}, "batch_size": 8}, loading
 
 

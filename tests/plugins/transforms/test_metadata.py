@@ -26,7 +26,7 @@ ODD_TAGS = [
 
 
 def decode(data, mode="RGB", exif=True):
-    return Decoder(mode, exif, (255, 255, 255), None)(data)
+    return Decoder(mode, exif, (255, 255, 255), None)(data)[0]
 
 
 def encode(kind, image=PICTURE, **options):
@@ -182,7 +182,7 @@ def test_compressed_tiffs_keep_the_tags_that_they_need(compression):
 def test_the_shortcuts_agree_with_the_general_route_on_damaged_files(kind, stored):
     def outcome(route, data):
         try:
-            pixels = route(data)
+            pixels, _ = route(data)
         except Exception as error:
             return repr(error)
         return pixels.shape, pixels.tobytes()
@@ -194,7 +194,7 @@ def test_the_shortcuts_agree_with_the_general_route_on_damaged_files(kind, store
     for mode in ("L", "RGB"):
         decoder = Decoder(mode, True, (0, 0, 0), None)
         expected = np.asarray(Image.open(io.BytesIO(whole)).convert(mode))
-        assert np.array_equal(decoder(whole), np.atleast_3d(expected))
+        assert np.array_equal(decoder(whole)[0], np.atleast_3d(expected))
         for data in files:
             assert outcome(decoder, data) == outcome(decoder._any_format, data)
 
@@ -203,4 +203,5 @@ def test_the_shortcuts_agree_with_the_general_route_on_damaged_files(kind, store
 def test_a_pgm_mask_keeps_its_indices(white):
     data = f"P2\n# 3 ids\n3 1\n{white}\n0 7 20\n".encode()
     assert decode(data, "index").ravel().tolist() == [0, 7, 20]
-    assert decode(data, "L").ravel().tolist() == [round(it * 255 / white) for it in (0, 7, 20)]
+    mode, scale = ("raw", 1) if white == 65535 else ("L", 255 / white)
+    assert decode(data, mode).ravel().tolist() == [round(it * scale) for it in (0, 7, 20)]

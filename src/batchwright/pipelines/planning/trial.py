@@ -17,6 +17,7 @@ from batchwright.pipelines.ops.stages import Apply, Read
 from batchwright.pipelines.planning.episodes import first_episodes
 from batchwright.pipelines.planning.misfits import Misfit, misfit, require_field
 from batchwright.pipelines.planning.probe import Finding
+from batchwright.pipelines.planning.slips import refuse_slips
 from batchwright.pipelines.sampling.index import Index
 from batchwright.pipelines.sampling.order import Job, Schedule
 from batchwright.registry.recipes import Recipe
@@ -62,6 +63,7 @@ class Trial:
         trace = list(earlier)
         for at, op in enumerate(applies):
             require_field(op.stage, trace, [it.stage for it in applies[at + 1 :]], self.providers)
+            refuse_slips(op.stage, trace)
             for inner in op.stage.nested:  # Also those that this sample would not go through.
                 self._follow(trace, [replace(op, stage=it) for it in inner.stages])
             try:

@@ -1,4 +1,4 @@
-"""Bytes to upright uint8 pixels in the mode that was asked for."""
+"""Bytes to upright pixels in the mode that was asked for."""
 
 import io
 import struct
@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 
-from batchwright.plugins.transforms import headers
+from batchwright.plugins.transforms import headers, raw
 from batchwright.plugins.types import Mode
 
 MOST_PIXELS = 150_000_000
@@ -44,13 +44,16 @@ class Decoder:
     reduce_to: int | None
     palette: tuple[Colour, ...] = ()
 
-    def __call__(self, data: bytes) -> NDArray[np.uint8]:
+    def __call__(self, data: bytes) -> tuple[NDArray[Any], int]:
+        """The pixels, and the EXIF orientation from which they were turned, or else 1."""
+        if self.mode == "raw":
+            return self._as_stored(data)
         pixels = None
         if data.startswith(headers.JPEG_START):
             pixels = self._plain_jpeg(data)
         elif data.startswith(headers.PNG_START):
             pixels = self._plain_png(data)
-        return self._any_format(data) if pixels is None else pixels
+        return self._any_format(data) if pixels is None else (pixels, 1)
 
     def _plain_jpeg(self, data: bytes) -> NDArray[np.uint8] | None:
         """Pillow's pixels in two thirds of the time, for a JPEG that needs no conversion."""
@@ -86,17 +89,33 @@ class Decoder:
             return None
         return _pixels(image, self.mode)
 
-    def _any_format(self, data: bytes) -> NDArray[np.uint8]:
+    def _as_stored(self, data: bytes) -> tuple[NDArray[Any], int]:
+        file = headers.strip(data)
+        levels = raw.tiff_levels(data) if data.startswith(headers.TIFF_STARTS) else _levels(file)
+        _require_few_pixels(*levels.shape[1::-1])
+        turn = self._turn(file.orientation)
+        levels = levels.swapaxes(0, 1) if turn > 4 else levels
+        down, across = (-1 if turn in it else 1 for it in ((3, 4, 7, 8), (2, 3, 6, 7)))
+        return np.ascontiguousarray(raw.in_pixel_type(levels[::down, ::across])), turn
+
+    def _turn(self, orientation: int | None) -> int:
+        return orientation if self.exif and orientation else 1
+
+    def _any_format(self, data: bytes) -> tuple[NDArray[np.uint8], int]:
         file = headers.strip(data)
         image = _open(file.data)
+        is_narrowed = image.mode.startswith("RGB") and ";16" in str(image.tile)
         if self.reduce_to:
             image.draft(None, (self.reduce_to, self.reduce_to))
         image.load()
-        turn = file.orientation or headers.orientation(
-            image.info.get("exif", b""), image.info.get("xmp", b"")
-        )
-        if self.exif and turn in _TO_UPRIGHT:
-            image = image.transpose(_TO_UPRIGHT[turn])
+        if is_narrowed and image.format != "BMP":  # Pillow has kept each level's upper byte.
+            _refuse_dim(int(np.asarray(image)[..., :3].max()) * 256, 65535)
+        metadata = image.info.get("exif", b""), image.info.get("xmp", b"")
+        if (turn := self._turn(file.orientation or headers.orientation(*metadata))) > 1:
+            return self._in_mode(image.transpose(_TO_UPRIGHT[turn]), file), turn
+        return self._in_mode(image, file), turn
+
+    def _in_mode(self, image: Image.Image, file: headers.Bare) -> NDArray[np.uint8]:
         if self.mode == "index":
             return _by_palette(image, self.palette) if self.palette else _indices(image, file)
         if image.mode == "L" and file.depth:
@@ -111,15 +130,38 @@ class Decoder:
         return _pixels(image, self.mode)
 
 
-def _open(data: bytes) -> Image.Image:
+def _open(data: bytes) -> ImageFile.ImageFile:
     try:
         image = Image.open(io.BytesIO(data), formats=FORMATS)
     except UnidentifiedImageError:
         start = f"it starts with {data[:15]!r}" if data else "it is empty"
         raise ValueError(f"it is not an image: {start}") from None
-    if image.width * image.height > MOST_PIXELS:
-        raise ValueError(f"{image.width} x {image.height} is over {MOST_PIXELS:,} pixels")
+    _require_few_pixels(*image.size)
     return image
+
+
+def _require_few_pixels(width: int, height: int) -> None:
+    if width * height > MOST_PIXELS:
+        raise ValueError(f"{width} x {height} is over {MOST_PIXELS:,} pixels")
+
+
+def _levels(file: headers.Bare) -> NDArray[Any]:
+    image = _open(file.data)
+    if headers.pgm_white(file.data) == 65535:  # Pillow would stretch the levels of any other.
+        return np.asarray(image, np.uint16)[..., None]
+    if image.format not in ("PNG", "JPEG", "JPEG2000") or image.mode == "P":
+        found = "has a palette" if image.mode == "P" else f"is {image.format}"
+        raise ValueError(
+            f"`mode: raw` reads the levels of TIFF, PNG, JPEG and JPEG 2000, but it {found}. Use "
+            "`mode: RGB`, or `mode: index` for a mask"
+        )
+    channels = len(image.getbands())
+    if image.format == "JPEG2000" or (file.depth == 16 and channels > 1):
+        raw.require_small((*image.size, channels), 2)
+        codecs = raw.library("imagecodecs")
+        decode = codecs.png_decode if image.format == "PNG" else codecs.jpeg2k_decode
+        return np.atleast_3d(decode(file.data))[..., :channels]  # A clear colour is no channel.
+    return _indices(image, file) if (file.depth or 8) < 8 else np.atleast_3d(np.asarray(image))
 
 
 def _pixels(image: Image.Image, mode: str) -> NDArray[np.uint8]:
@@ -148,7 +190,7 @@ def _by_palette(image: Image.Image, palette: tuple[Colour, ...]) -> NDArray[np.u
     codes = _pixels(image, "RGBA").view("<u4") & 0xFFFFFF
     listed = np.array([red | green << 8 | blue << 16 for red, green, blue in palette], np.uint32)
     order = listed.argsort().astype(np.uint8)
-    places = order.take(np.searchsorted(listed[order], codes), mode="clip")
+    places: NDArray[np.uint8] = order.take(np.searchsorted(listed[order], codes), mode="clip")
     if len(unlisted := np.argwhere(listed[places] != codes)):
         y, x, _ = unlisted[0]
         colour = list(int(codes[y, x, 0]).to_bytes(3, "little"))
@@ -162,6 +204,15 @@ def _rescale_clear_level(image: Image.Image, depth: int) -> None:
         image.info["transparency"] = clear * 255 // ((1 << depth) - 1)
 
 
+def _refuse_dim(brightest: float, white: int) -> None:
+    """Cameras and scanners save 10 or 12 bits in files that say they have 16."""
+    if 0 < brightest < 4096 and white >= 32767:
+        raise ValueError(
+            f"its levels stay below 4096 of {white}, so 8 bits would lose most of them. Load it "
+            "with `mode: raw`, and give to_tensor their range, such as `range: [0, 4095]`"
+        )
+
+
 def _to_eight_bits(image: Image.Image, file: headers.Bare) -> Image.Image:
     """Scale deep or floating-point grey, which Pillow's own conversion would clip."""
     stored, white = np.asarray(image), (1 << (file.depth or 16) - file.is_signed) - 1
@@ -172,7 +223,8 @@ def _to_eight_bits(image: Image.Image, file: headers.Bare) -> Image.Image:
     elif file.depth == 32:
         stored = stored.view(np.uint32)
     if not 0 <= stored.min() <= stored.max() <= white:
-        raise ValueError(f"its levels lie outside 0 to {white}; store them as .npy for load_arrays")
+        raise ValueError(f"its levels lie outside 0 to {white}. Keep them with `mode: raw`")
+    _refuse_dim(stored.max(), headers.pgm_white(file.data) or white)
     grey = Image.fromarray(np.rint(stored * (255 / white)).astype(np.uint8))
     if (clear := image.info.get("transparency")) is not None:
         grey.putalpha(Image.fromarray(stored != clear))

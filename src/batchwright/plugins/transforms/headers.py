@@ -18,7 +18,7 @@ _PNG_DEPTH = 24  # The byte of the header with the bits per sample.
 _PGM_HEADER = re.compile(rb"P[25](?:(?:\s|#.*+)++(\d++)){3}")  # Width, height, level of white.
 _AVIF_EXIF_ITEM = re.compile(rb"(infe\x02.{7})Exif", re.DOTALL)
 
-_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _DEPTH, _PHOTOMETRIC, _ORIENTATION, _SAMPLE_FORMAT, _XMP = 258, 262, 274, 339, 700
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _SIGNED = 0, 1, 2
 _TIFF_INTEGERS = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i", 16: "Q"}
@@ -45,7 +45,7 @@ def strip(data: bytes) -> Bare:
         return _strip_jpeg(data)
     if data.startswith(PNG_START):
         return _strip_png(data)
-    if data.startswith(_TIFF_STARTS):
+    if data.startswith(TIFF_STARTS):
         with suppress(struct.error, OverflowError):
             return _strip_tiff(data)
     if data[4:8] == b"ftyp":  # AVIF has boxes of its own for orientation.
