@@ -2,6 +2,7 @@
 
 import argparse
 
+import bands
 import caching
 import episodes
 import harness
@@ -15,6 +16,7 @@ import tables
 GROUPS = {
     "episodes": episodes.targets,
     "images": images.targets,
+    "bands": bands.targets,
     "caching": caching.targets,
     "recipes": recipes.targets,
     "pairs": pairs.targets,
