@@ -44,6 +44,7 @@ def forecast_text(forecast: dict[str, Any] | None) -> str:
         share = _percent(forecast["share_in_memory_then"])
         lines.append(f"{share} would fit in memory with these stages, which change the pixels:")
         lines += [f"  - {line}" for line in added]
+        lines.append("Put scale right after loading, and compress before the first random stage.")
     return "\n".join(lines)
 
 

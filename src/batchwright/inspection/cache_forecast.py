@@ -1,14 +1,16 @@
 """Say how much of a split a job will cache, and what would make the rest fit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+from ruamel.yaml import YAML
 
 from batchwright.data.batches import with_images
 from batchwright.data.buffers import fresh
-from batchwright.data.images import Images
+from batchwright.data.images import Codec, Images
 from batchwright.memory import total_memory
 from batchwright.pipelines.cache.budget import MEMORY_SHARE
 from batchwright.pipelines.cache.forms import form_of
@@ -20,20 +22,33 @@ from batchwright.pipelines.pipeline import Pipeline
 from batchwright.pipelines.planning.trial import job_of
 from batchwright.pipelines.sampling.index import Integers
 from batchwright.pipelines.system import machine
+from batchwright.registry import validate
+from batchwright.registry.stages import Stage
 
 _ROWS_MEASURED = 32
-_COMPRESSED_SHARE = 0.25
-_LONGEST_SIDES = (1024, 768, 640, 512, 448, 400, 352, 320, 288, 256)
+_NOTED_BYTES = 64  # What a cache notes about a value beside its bytes, at most.
+_SCALES = [
+    f"{{type: scale, longest: {side}, enlarge: false}}"
+    for side in (1024, 768, 640, 512, 448, 400, 352, 320, 288, 256)
+]
+_BLOCKS, _JPEG = "compress", "{type: compress, format: jpeg}"
+_WAYS = [
+    [_BLOCKS],
+    *([scale, _BLOCKS] for scale in _SCALES[:6]),
+    [_JPEG],
+    *([scale, _JPEG] for scale in _SCALES[5:]),
+    *([scale] for scale in _SCALES),
+]
+"""Stages to add, the mildest first. The last are for images that `compress` cannot shrink."""
 
 
 class _Sample(NamedTuple):
     size: int
     """The bytes of all that is cached."""
-    picture_size: int = 0
-    """Those of its largest image."""
-    longest: int = 0
-    """That image's longer side, unless a stage has already set its size."""
-    is_raw: bool = False
+    picture: Images | None = None
+    """Its largest image."""
+    is_resized: bool = False
+    """Whether a stage has already set that image's size."""
 
 
 def forecast(
@@ -45,14 +60,15 @@ def forecast(
         return None
     ranks, memory = ranks or machine.local_ranks(), memory or total_memory()
     rows = pipeline.index.all_rows()
-    samples = list(_measured(cached, cache, rows)) or [_Sample(cached.bytes_per_row)]
+    sizes = [it.size for it in _measured(cached, cache, rows)]
     limit = cache.memory_limit
     budget = int(MEMORY_SHARE * memory) if limit is None else min(limit, memory)
     reason = _why_private(cache) if ranks > 1 else None
     room_per_row = budget / (ranks if reason else 1) / len(rows)
-    size = float(np.mean([it.size for it in samples]))
-    ways = [(list[str](), size), *_ways_to_shrink(samples)]
-    lines, smaller = next((way for way in ways if way[1] <= room_per_row), ways[-1])
+    size = float(np.mean(sizes or cached.bytes_per_row))
+    lines, smaller = list[str](), size
+    if sizes and size > room_per_row:
+        lines, smaller = _mildest_way(_measured(cached, cache, rows), len(rows), room_per_row)
     folder = cache.folder and cache.folder.store
     return {
         "bytes": int(size * len(rows)),
@@ -88,26 +104,46 @@ def _measured(cached: Cached, cache: Cache, rows: Integers) -> Iterator[_Sample]
             if isinstance(batch, dict) and all(
                 form_of(batch.get(field)) == form for field, form in cache.forms.items()
             ):
-                sizes = {k: len(it.pack(batch[k], fresh).memory) for k, it in cache.forms.items()}
+                sizes = {field: _bytes_of(batch[field]) for field in cache.forms}
                 yield _sample(sizes, sides, batch)
 
 
 def _sample(sizes: dict[str, int], sides: dict[str, list[int]], batch: Any) -> _Sample:
     total = max(sum(sizes.values()), 1)
-    if not (pictures := [field for field in sizes if field in sides]):
+    if not (pictures := [field for field in sizes if isinstance(batch[field], Images)]):
         return _Sample(total)
     field = max(pictures, key=sizes.__getitem__)
-    longest = sides[field][0] if len(set(sides[field])) == 1 else 0
-    return _Sample(total, sizes[field], longest, isinstance(batch[field], Images))
+    return _Sample(total, batch[field], len(set(sides[field])) > 1)
 
 
-def _ways_to_shrink(samples: list[_Sample]) -> Iterator[tuple[list[str], float]]:
-    """Stages to add, the mildest first, and the bytes that a sample would then take."""
-    sizes, pictures, longest, is_raw = np.array(samples).T
-    compress, share = (["compress"], _COMPRESSED_SHARE) if is_raw.all() else ([], 1)
-    if compress:
-        yield compress, float(np.mean(sizes - pictures * (1 - share)))
-    for side in (side for side in _LONGEST_SIDES if side < longest.max()):
-        area = (side / np.maximum(longest, side)) ** 2
-        scale = f"{{type: scale, longest: {side}, enlarge: false}}"
-        yield [scale, *compress], float(np.mean(sizes - pictures * (1 - share * area)))
+def _mildest_way(samples: Iterator[_Sample], rows: int, room: float) -> tuple[list[str], float]:
+    """The first way that makes a row fit, or else the smallest, and the bytes of a row then."""
+    specs = ({"transforms": list(map(YAML(typ="safe").load, way))} for way in _WAYS)
+    ways = [(), *(validate(spec).choose(None).transforms for spec in specs)]
+    sizes = np.array([[_size_after(way, it) for way in ways] for it in samples])
+    # Two standard errors, so that the rows which were not measured are likely to fit as well.
+    margin = 2 * sizes.std(axis=0) * np.sqrt(1 / len(sizes) - 1 / rows) + _NOTED_BYTES
+    needed = sizes.mean(axis=0) + margin
+    if not (best := int(np.argmin(np.maximum(needed, room)))):
+        return [], float(sizes[:, 0].mean())
+    return _WAYS[best - 1], float(needed[best])
+
+
+def _size_after(stages: Sequence[Stage], sample: _Sample) -> int:
+    """With stages that do not suit the sample, its size is as it was."""
+    picture, moves = sample.picture, [it.traits.moves_pixels for it in stages]
+    if picture is None or (sample.is_resized and any(moves)):
+        return sample.size
+    if isinstance(form := picture.form(), Codec) and not all(moves):
+        return sample.size
+    try:
+        batch: Any = reduce(lambda it, stage: stage.run(it, [0]), stages, {"image": picture})
+    except ValueError:
+        return sample.size
+    after = form.round_trip(batch["image"]) if isinstance(form, Codec) else batch["image"]
+    return sample.size - _bytes_of(picture) + _bytes_of(after)
+
+
+def _bytes_of(column: Any) -> int:
+    form = form_of(column)
+    return len(form.pack(column, fresh).memory) if form else 0
