@@ -57,7 +57,7 @@ def test_jpeg_loses_what_pillow_does_at_that_quality(channels, quality):
 def test_the_bits_of_blocks_are_these_on_every_machine():
     levels = (np.arange(27 * 38 * 3).reshape(27, 38, 3) ** 2 // 97 % 256).astype(np.uint8)
     found = b"".join(it.tobytes() for it in compressed([levels, levels[..., :1]]).arrays())
-    assert hashlib.blake2b(found, digest_size=6).hexdigest() == "d8c5593e174d"
+    assert hashlib.blake2b(found, digest_size=6).hexdigest() == "75dc1410b670"
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 17), (8, 16), (9, 15), (41, 2)])

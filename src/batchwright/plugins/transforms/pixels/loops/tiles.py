@@ -148,25 +148,6 @@ def _write_chroma(rows: Any, target: Any, at: int) -> None:
     store(target, at, _bytes(steps))
 
 
-def _chroma_row(steps: Any, low: Any, stride: Any, row: int) -> Any:
-    return low + (steps >> 2 * row & 3) * stride
-
-
-def _enlarged(chroma: Any, plane: int) -> Any:
-    """One plane at full width: each pixel has 3/4 of its own value and 1/4 of the next nearest."""
-    own = shuffle(chroma, lanes() & 14 | plane)
-    nearest = minimum(maximum(lanes() + ((lanes() & 1) << 1) - 1, 0), LANES - 1)
-    return own + ((shuffle(chroma, nearest & 14 | plane) - own) >> 2)
-
-
-def _luma_row(source: Any, at: int, y: int) -> Any:
-    half, ends = y >> 2, _wide(load(source, at + 48))
-    ends = _swapped(ends, 2) if half else ends
-    low, high = shuffle(ends, lanes() & 12), shuffle(ends, lanes() & 12 | 1)
-    steps = _wide(load(source, at + 16 * half)) | _wide(load(source, at + 32)) >> 4 * half << 8
-    return (low << 5) + (steps >> 3 * (y & 3) & 7) * _stride(low, high, 3)
-
-
 @compiled.loop
 def decode(source: Any, target: Any, first: int) -> None:
     """Fill `target`, which is whole tiles, from the tiles of each row that start at `first`."""
@@ -175,23 +156,72 @@ def decode(source: Any, target: Any, first: int) -> None:
         for x in range(0, width, LANES):
             at = (band * source.shape[1] + first + x // LANES) * source.shape[2]
             out = (8 * band * width + x) * channels
-            if channels == 1:
-                for y in range(8):
-                    store(target, out + y * width, _bytes(_whole(_luma_row(source, at, y))))
-            else:
-                _draw_colours(source, at, target, out)
+            upper, lower = _read_luma(source, at)
+            if channels == 3:
+                _draw_colours(target, out, upper, lower, _read_chroma(source, at + 64))
+                continue
+            for y in range(4):
+                store(target, out + y * width, _pixels(_levels(upper, y, 3)))
+                store(target, out + (y + 4) * width, _pixels(_levels(lower, y, 3)))
 
 
-def _draw_colours(source: Any, at: int, target: Any, out: int) -> None:
-    steps, ends = _wide(load(source, at + 64)), _wide(load(source, at + 72))
-    places = (lanes() >> 3 << 2 | lanes() & 1) + 8
+def _read_luma(source: Any, at: int) -> Any:
+    ends, tops = _wide(load(source, at + 48)), _wide(load(source, at + 32))
+    upper = _wide(load(source, at)) | tops << 8
+    lower = _wide(load(source, at + 16)) | tops >> 4 << 8
+    low, high = shuffle(ends, lanes() & 14), shuffle(ends, lanes() | 1)
+    stride, own = _stride(low, high, 3), lanes() & 12
+    return (
+        (shuffle(low << 5, own), shuffle(stride, own), upper),
+        (shuffle(low << 5, own | 2), shuffle(stride, own | 2), lower),
+    )
+
+
+def _read_chroma(source: Any, at: int) -> Any:
+    ends, places = _wide(load(source, at + 8)), 8 | lanes() >> 3 << 2 | lanes() & 1
     low, high = shuffle(ends, places), shuffle(ends, places + 2)
-    stride, low = _stride(low, high, 2), (low << 5) - _NO_CHROMA
-    for y in range(8):
-        own = _chroma_row(steps, low, stride, y >> 1)
-        nearest = _chroma_row(steps, low, stride, min(max(y + 2 * (y & 1) - 1, 0), 7) >> 1)
-        chroma = own + ((nearest - own) >> 2)
-        luma, orange, lime = _luma_row(source, at, y), _enlarged(chroma, 0), _enlarged(chroma, 1)
-        red, green, blue = luma - lime + orange, luma + lime, luma - lime - orange
-        row = out + 3 * y * target.shape[1]
-        store_rgb(target, row, _bytes(_whole(red)), _bytes(_whole(green)), _bytes(_whole(blue)))
+    return (low << 5) - _NO_CHROMA, _stride(low, high, 2), _wide(load(source, at))
+
+
+def _levels(blocks: Any, row: int, bits: int) -> Any:
+    low, stride, steps = blocks
+    return low + (steps >> bits * row & (1 << bits) - 1) * stride
+
+
+def _pixels(levels: Any) -> Any:
+    return _bytes(_whole(levels))
+
+
+def _towards(own: Any, nearest: Any) -> Any:
+    """Chroma is enlarged linearly: a pixel has 3/4 of its own value and 1/4 of the next nearest."""
+    return own + ((nearest - own) >> 2)
+
+
+def _planes(chroma: Any, row: int) -> Any:
+    """One row of both chroma planes, at full width."""
+    levels, own = _levels(chroma, row, 2), lanes() & 14
+    nearest = minimum(maximum(lanes() + ((lanes() & 1) << 1) - 1, 0), LANES - 1) & 14
+    return (
+        _towards(shuffle(levels, own), shuffle(levels, nearest)),
+        _towards(shuffle(levels, own | 1), shuffle(levels, nearest | 1)),
+    )
+
+
+def _draw_colours(target: Any, out: int, upper: Any, lower: Any, chroma: Any) -> None:
+    """Spelled out, since a loop over the rows would take half as long again."""
+    a, b, c, d = _planes(chroma, 0), _planes(chroma, 1), _planes(chroma, 2), _planes(chroma, 3)
+    _draw_row(target, out, 0, upper, a, a)
+    _draw_row(target, out, 1, upper, a, b)
+    _draw_row(target, out, 2, upper, b, a)
+    _draw_row(target, out, 3, upper, b, c)
+    _draw_row(target, out, 4, lower, c, b)
+    _draw_row(target, out, 5, lower, c, d)
+    _draw_row(target, out, 6, lower, d, c)
+    _draw_row(target, out, 7, lower, d, d)
+
+
+def _draw_row(target: Any, out: int, y: int, blocks: Any, own: Any, nearest: Any) -> None:
+    luma = _levels(blocks, y & 3, 3)
+    orange, lime = _towards(own[0], nearest[0]), _towards(own[1], nearest[1])
+    red, green, blue = luma - lime + orange, luma + lime, luma - lime - orange
+    store_rgb(target, out + 3 * y * target.shape[1], _pixels(red), _pixels(green), _pixels(blue))
