@@ -1,6 +1,7 @@
 """Fine-tune timm's ResNet-18 on a folder of images with the DeiT recipe (needs timm).
 
 `--loader timm` trains on the same files through timm's own loader, for comparison.
+`--compress` trains on images that are scaled to 400 pixels and compressed, as for a large set.
 """
 
 import argparse
@@ -17,10 +18,11 @@ from batchwright import registry
 BATCH_SIZE = 32
 
 
-def build_spec(folder, size):
+def build_spec(folder, size, compress=False):
     recipe = registry.validate(Path(__file__).parent / "recipes/deit.yaml").spec
     load, crop, *_, to_tensor, normalize, _erase = recipe.transforms
     crop.size = size
+    shrink = [{"type": "scale", "longest": 400, "enlarge": False}, "compress"] if compress else []
     scale = {"type": "scale", "size": size * 8 // 7, "interpolation": "bicubic"}
     evaluation = [load, scale, {"type": "center_crop", "size": size}, to_tensor, normalize]
     return {
@@ -29,7 +31,7 @@ def build_spec(folder, size):
         "splits": {
             "train": {
                 "fraction": 0.6,
-                "transforms": recipe.transforms,
+                "transforms": [load, *shrink, *recipe.transforms[1:]],
                 "collate": recipe.collate,
                 "drop_last": True,
             },
@@ -87,12 +89,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="a folder with one subfolder per class")
     parser.add_argument("--loader", choices=["batchwright", "timm"], default="batchwright")
+    parser.add_argument("--compress", action="store_true")
     parser.add_argument("--epochs", type=int, default=12)
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     arguments = parser.parse_args()
 
-    spec = build_spec(arguments.folder.resolve(), arguments.size)
+    spec = build_spec(arguments.folder.resolve(), arguments.size, arguments.compress)
     valid = registry.build(spec, split="valid")
     for seed in arguments.seeds:
         timm.utils.random_seed(seed)
