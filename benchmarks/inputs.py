@@ -58,6 +58,15 @@ def photos(folder, copies):
 
 
 @made_once
+def linked_photos(folder, copies):
+    """As `photos`, in the disk space of one copy. A cache still keeps each name's own pixels."""
+    for file in photos(1).glob("*/*"):
+        (folder / file.parent.name).mkdir(exist_ok=True)
+        for copy in range(copies):
+            os.link(file, folder / file.parent.name / f"{copy}-{file.name}")
+
+
+@made_once
 def resized(folder, count, classes, width, height, extension):
     files = _flowers()
     for number in range(count):

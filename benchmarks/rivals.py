@@ -1,6 +1,7 @@
-"""FFCV and DALI, set up to give float32, normalised, channels-first batches on the CPU."""
+"""FFCV, TurboLoader and DALI, set up to give normalised, channels-first float32 on the CPU."""
 
 import os
+import tarfile
 
 import inputs
 import numpy as np
@@ -23,17 +24,19 @@ class ArrayPairs:
 
 
 @inputs.made_once
-def ffcv_file(folder, copies):
+def ffcv_file(folder, copies, longest):
+    """Raw pixels, or with `longest` JPEGs of quality 90."""
     from ffcv.fields import IntField, RGBImageField
     from ffcv.writer import DatasetWriter
     from torchvision.datasets import ImageFolder
 
-    fields = {"image": RGBImageField(write_mode="raw"), "label": IntField()}
+    image = RGBImageField("jpg" if longest else "raw", max_resolution=longest, jpeg_quality=90)
+    fields = {"image": image, "label": IntField()}
     source = ImageFolder(inputs.photos(copies)) if copies else ArrayPairs()
     DatasetWriter(str(folder / "data.beton"), fields, num_workers=2).from_indexed_dataset(source)
 
 
-def ffcv(work, copies, batch_size, workers, normalize_in_torch):
+def ffcv(work, copies, batch_size, workers, normalize_in_torch, longest=None):
     """Its batches are views of buffers that it reuses; they are not copied here."""
     from ffcv import transforms
     from ffcv.fields import decoders
@@ -64,7 +67,7 @@ def ffcv(work, copies, batch_size, workers, normalize_in_torch):
     if not normalize_in_torch:
         stages.append(transforms.NormalizeImage(mean, std, np.float32))
     loader = Loader(
-        str(ffcv_file(copies) / "data.beton"),
+        str(ffcv_file(copies, longest) / "data.beton"),
         batch_size,
         num_workers=workers,
         order=OrderOption.RANDOM,
@@ -79,6 +82,26 @@ def ffcv(work, copies, batch_size, workers, normalize_in_torch):
         },
     )
     return rate(loader, len(loader.indices), convert if normalize_in_torch else None)
+
+
+@inputs.made_once
+def turboloader_file(folder, copies, side):
+    from turboloader import preprocess_to_tbl
+
+    with tarfile.open(folder / "data.tar", "w") as archive:
+        for number, file in enumerate(inputs.photos(copies).glob("*/*")):
+            archive.add(file, f"{number:06}.jpg")
+    preprocess_to_tbl(str(folder / "data.tar"), folder / "data.tbl", side, num_workers=2)
+    (folder / "data.tar").unlink()
+
+
+def turboloader(copies, side):
+    """Its file holds squares of one `side`, and it scales them without antialiasing."""
+    from turboloader.tbl import TblRawImageLoader
+
+    file = turboloader_file(copies, side) / "data.tbl"
+    loader = TblRawImageLoader(file, 64, train_aug=True, hflip_prob=0.5, image_size=224)
+    return rate(loader, loader.num_samples)
 
 
 def dali(copies, batch_size, threads, policy=None):

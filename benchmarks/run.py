@@ -7,6 +7,7 @@ import caching
 import episodes
 import harness
 import images
+import large_data
 import newcomers
 import pairs
 import recipes
@@ -18,6 +19,8 @@ GROUPS = {
     "images": images.targets,
     "bands": bands.targets,
     "caching": caching.targets,
+    "large": large_data.targets,
+    "large-variety": large_data.variety,
     "recipes": recipes.targets,
     "pairs": pairs.targets,
     "callables": recipes.callables,
