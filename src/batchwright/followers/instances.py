@@ -1,8 +1,8 @@
 """A column with a mask for each object, whose moves wait as an image's do."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,10 @@ from numpy.typing import NDArray
 from batchwright.data.batches import describe, to_values
 from batchwright.data.column import Column, Selection
 from batchwright.data.images import Images
-from batchwright.followers.moves import Move, Sizes
+from batchwright.followers.moves import Crop, Mirror, Move, Resize, Sizes, Turn, Warp
+
+_AFFINE = (Crop, Mirror, Resize, Turn, Warp)
+"""The moves after which all of a box still lies between its corners."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +25,8 @@ class InstanceMasks(Column):
     """Those of the first sample, then those of the second, and so on."""
     counts: NDArray[np.int64]
     sizes: Sizes
+    extents: NDArray[np.int64] | None = None
+    """For each plane, an `xyxy` box outside which it is 0. Only that much is then drawn."""
 
     @classmethod
     def of(cls, column: Any, name: str, sizes: Sizes) -> "InstanceMasks":
@@ -41,12 +46,19 @@ class InstanceMasks(Column):
 
     def moved(self, move: Move, sizes: Sizes) -> "InstanceMasks":
         owners = np.arange(len(self)).repeat(self.counts)
-        planes = move.take(owners).pixels(self.planes, 0) if len(owners) else self.planes
-        return InstanceMasks(planes, self.counts, sizes)
+        if not len(owners):
+            return replace(self, sizes=sizes)
+        move, extents = move.take(owners), None
+        if type(move) in _AFFINE:
+            corners = self._boxes()[:, [[0, 1], [2, 1], [0, 3], [2, 3]]].astype(np.float64)
+            corners = move.points(corners, self.sizes[owners])
+            extents = np.hstack((corners.min(axis=1) - 1, corners.max(axis=1) + 2)).astype(np.int64)
+        return InstanceMasks(move.pixels(self.planes, 0), self.counts, sizes, extents)
 
     def keeping(self, kept: Sequence[NDArray[np.bool_]]) -> "InstanceMasks":
         counts = np.array([it.sum() for it in kept])
-        return InstanceMasks(self.planes[np.concatenate(kept)], counts, self.sizes)
+        chosen = np.concatenate(kept)
+        return InstanceMasks(self.planes[chosen], counts, self.sizes, self._boxes()[chosen])
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -54,17 +66,41 @@ class InstanceMasks(Column):
     def take(self, rows: Selection) -> "InstanceMasks":
         starts, counts = (self.counts.cumsum() - self.counts)[rows], self.counts[rows]
         chosen = (starts + counts - counts.cumsum()).repeat(counts) + np.arange(counts.sum())
-        return InstanceMasks(self.planes[chosen], counts, self.sizes[rows])
+        return InstanceMasks(self.planes[chosen], counts, self.sizes[rows], self._boxes()[chosen])
 
     @classmethod
     def join(cls, parts: Sequence["InstanceMasks"]) -> "InstanceMasks":
         planes = Images.join([it.planes for it in parts if len(it.planes)] or [parts[0].planes])
-        counts = np.concatenate([it.counts for it in parts])
-        return cls(planes, counts, np.concatenate([it.sizes for it in parts]))
+        rest = zip(*((it.counts, it.sizes, it._boxes()) for it in parts), strict=True)
+        return cls(planes, *map(np.concatenate, rest))
 
     def values(self) -> list[NDArray[np.uint8]]:
-        edges = pairwise([0, *self.counts.cumsum().tolist()])
-        return [
-            self.planes[start:stop].array()[..., 0] if stop > start else np.zeros((0, *size), "u1")
-            for (start, stop), size in zip(edges, self.sizes.tolist(), strict=True)
-        ]
+        counts, sizes = self.counts.tolist(), self.sizes.tolist()
+        stacks = [np.zeros((it, *size), np.uint8) for it, size in zip(counts, sizes, strict=True)]
+        memory, starts = self._cut_out().packed()
+        planes, boxes = chain.from_iterable(stacks), self._boxes().tolist()
+        for plane, (left, top, right, bottom), at in zip(planes, boxes, starts, strict=True):
+            part = plane[top:bottom, left:right]
+            part[:] = memory[at : at + part.size].reshape(part.shape)
+        return stacks
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_parts, (self._cut_out(), self.counts, self.sizes, self._boxes())
+
+    def _boxes(self) -> NDArray[np.int64]:
+        """Within the planes, and never empty."""
+        sides = self.sizes[:, ::-1].repeat(self.counts, axis=0)
+        if self.extents is None:
+            return np.hstack((0 * sides, sides))
+        near = self.extents[:, :2].clip(0, sides - 1)
+        return np.hstack((near, self.extents[:, 2:].clip(near + 1, sides)))
+
+    def _cut_out(self) -> Images:
+        left, top, right, bottom = self._boxes().T
+        return self.planes.crop(top, left, bottom - top, right - left) if len(top) else self.planes
+
+
+def _from_parts(parts: Images, counts: Any, sizes: Sizes, boxes: Any) -> InstanceMasks:
+    heights, widths = sizes.repeat(counts, axis=0).T
+    planes = parts.crop(-boxes[:, 1], -boxes[:, 0], heights, widths) if len(parts) else parts
+    return InstanceMasks(planes, counts, sizes, boxes)

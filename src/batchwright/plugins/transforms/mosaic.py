@@ -1,5 +1,6 @@
 """YOLO's mosaic. No canvas is made: only what shows of each image is scaled, and only once."""
 
+from dataclasses import replace
 from itertools import chain, pairwise
 from typing import Annotated, Any
 
@@ -131,9 +132,7 @@ def _gathered(column: Any, shows: Any) -> Any:
     """The objects of each four tiles, as those of one sample."""
     if isinstance(column, bw.InstanceMasks):
         column = column.keeping([np.full(*it) for it in zip(column.counts, shows, strict=True)])
-        return bw.InstanceMasks(
-            column.planes, column.counts.reshape(-1, 4).sum(1), column.sizes[::4]
-        )
+        return replace(column, counts=column.counts.reshape(-1, 4).sum(1), sizes=column.sizes[::4])
     tiles = [it if shown else it[:0] for it, shown in zip(bw.to_values(column), shows, strict=True)]
     return [_end_to_end(tiles[first : first + 4]) for first in range(0, len(tiles), 4)]
 
