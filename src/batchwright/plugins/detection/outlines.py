@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 import batchwright as bw
+from batchwright import compiled
 
 
 class RunLengths(msgspec.Struct):
@@ -28,12 +28,19 @@ class Outlines(bw.Mask):
         if sizes is None:
             raise ValueError(f"{name!r} is drawn at its image's size. Load that first")
         samples = bw.to_values(column)
-        planes = [
-            _drawn(decode_outline(text), height, width)
+        counts = np.array(list(map(len, samples)))
+        encoded = [
+            _run_lengths(decode_outline(text), height, width)
             for texts, (height, width) in zip(samples, sizes.tolist(), strict=True)
             for text in texts
         ]
-        return bw.InstanceMasks(bw.Images.of(planes), np.array(list(map(len, samples))), sizes)
+        planes = bw.Images.of([np.frombuffer(it["counts"], np.uint8)[None] for it in encoded])
+        if not encoded:
+            return bw.InstanceMasks(planes, counts, sizes)
+        planes = _draw_runs(planes, shapes=np.array([[*it["size"], 1] for it in encoded]))
+        extents = np.array(list(map(pycocotools_mask().toBbox, encoded)), np.int64)
+        extents[:, 2:] += extents[:, :2]
+        return bw.InstanceMasks(planes, counts, sizes, extents)
 
 
 def pycocotools_mask() -> Any:
@@ -44,21 +51,42 @@ def pycocotools_mask() -> Any:
     return mask
 
 
-def _drawn(outline: Outline, height: int, width: int) -> NDArray[np.uint8]:
-    tools, plane = pycocotools_mask(), np.zeros((height, width), np.uint8)
+def _run_lengths(outline: Outline, height: int, width: int) -> Any:
+    """In COCO's compressed form."""
+    tools = pycocotools_mask()
+    runs: dict[str, Any] = {"size": [height, width], "counts": [height * width]}
     if isinstance(outline, RunLengths):
         if outline.size != (height, width):
             raise ValueError(f"a mask's size is {outline.size}, but its image's {(height, width)}")
-        runs = {"size": [height, width], "counts": outline.counts}
-        if isinstance(outline.counts, list):
-            runs = tools.frPyObjects(runs, height, width)
+        if outline.counts and isinstance(outline.counts, str):
+            return runs | {"counts": outline.counts.encode()}
+        runs["counts"] = outline.counts or runs["counts"]
     elif polygons := [it for it in outline if len(it) >= SMALLEST_POLYGON]:
-        runs = tools.merge(tools.frPyObjects(polygons, height, width))
-    else:
-        return plane
-    by_column = tools.decode(runs)
-    # Turning columns into rows is slow, so only the object's own box is copied.
-    left, top, across, down = map(int, tools.toBbox(runs))
-    box = slice(top, top + down), slice(left, left + across)
-    plane[box] = by_column[box]
-    return plane
+        return tools.merge(tools.frPyObjects(polygons, height, width))
+    return tools.frPyObjects(runs, height, width)
+
+
+@compiled.loop
+def _draw_runs(text: Any, mask: Any) -> None:
+    """pycocotools' `decode` holds the GIL, visits each pixel, and gives columns in place of rows.
+
+    Runs of 0 and of 1 take turns down the columns. A length is a signed number in groups of five
+    bits, lowest first. From the fourth on, it is the change from the last run but one.
+    """
+    height, width, _ = mask.shape
+    mask.reshape(-1)[:] = 0
+    place = runs = length = bits = last = last_but_one = 0
+    for letter in text.reshape(-1):
+        group = np.int64(letter) - 48
+        length, bits = length | (group & 31) << bits, bits + 5
+        if group & 32:
+            continue
+        length += (-1 << bits if group & 16 else 0) + (last_but_one if runs > 2 else 0)
+        if not 0 <= length <= height * width - place:
+            raise ValueError("a mask's `counts` do not fit its size. Correct them")
+        x, y = divmod(place, height)
+        for _ in range(length if runs % 2 else 0):
+            mask[y, x, 0] = 1
+            x, y = (x, y + 1) if y + 1 < height else (x + 1, 0)
+        place, runs, last_but_one, last = place + length, runs + 1, last, length
+        length = bits = 0
