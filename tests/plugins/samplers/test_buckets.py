@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from PIL import Image
 
 import batchwright as bw
 from batchwright import registry
@@ -55,6 +56,15 @@ def test_it_resumes_on_other_ranks():
         after.load_state_dict(before.state_dict())
         seen += ids(after)
     assert sorted(seen) == list(range(COUNT))
+
+
+def test_without_stored_sizes_the_aspects_are_those_of_the_upright_files(tmp_path):
+    paths = [str(tmp_path / f"{it}.jpg") for it in range(24)]
+    for at, path in enumerate(paths):
+        (exif := Image.Exif())[0x0112] = 6 if at % 2 else 1
+        Image.new("RGB", (30, 10)).save(path, exif=exif)
+    pipeline = build("aspect", data=bw.Table({"path": paths, "id": np.arange(24)}))
+    assert [len((it["id"] % 2).unique()) for it in pipeline] == [1] * 6
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.random import Generator
 from pydantic import Field
 
 import batchwright as bw
+from batchwright.plugins.detection.annotations import upright_size
 from batchwright.plugins.samplers.items import Count
 
 
@@ -26,8 +28,8 @@ def bucketed(
     """Every item once, in shuffled batches that are alike in a numeric field, or `by: aspect`.
 
     The items are divided by that value into `buckets` of like size, and shuffled within each. They
-    then come in runs of `group`, which is `batch_size` by default. The aspect is a field of that
-    name, or else the field `width` over the field `height`.
+    then come in runs of `group`, which is `batch_size` by default. The aspect is the field `width`
+    over the field `height`. Without them, it is read from each sample's file.
     """
     values = _aspects(read_column) if by == "aspect" else _numbers(read_column, by)
     edges = np.sort(values)[np.arange(1, buckets) * size // buckets]
@@ -50,8 +52,20 @@ def _numbers(read_column: Callable[[str], Any], field: str) -> Any:
 
 def _aspects(read_column: Callable[[str], Any]) -> Any:
     with suppress(bw.DataError):
-        return _numbers(read_column, "aspect")
-    try:
         return _numbers(read_column, "width") / np.maximum(_numbers(read_column, "height"), 1)
+    try:
+        return _aspects_of_files(tuple(read_column("path").tolist()))
     except bw.DataError as error:
-        raise bw.DataError(f"`by: aspect` needs the fields `width` and `height`: {error}") from None
+        raise bw.DataError(
+            f"`by: aspect` needs the fields `width` and `height`, or files in `path`: {error}"
+        ) from error
+
+
+@lru_cache(4)  # A sampler is called for each epoch of each split.
+def _aspects_of_files(paths: tuple[str, ...]) -> Any:
+    aspects = np.ones(len(paths))
+    for at, data in enumerate(bw.storage.read_each(list(paths))):
+        with suppress(bw.DataError):  # A broken file is reported, or skipped, when it is loaded.
+            height, width = upright_size(paths[at], data)
+            aspects[at] = width / height
+    return aspects
