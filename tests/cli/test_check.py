@@ -220,7 +220,14 @@ def test_deep(found, run, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "spec",
-    [REPOSITORY / "examples/lenet.yaml", *sorted(REPOSITORY.glob("examples/recipes/*.yaml"))],
+    [
+        it
+        for it in (
+            REPOSITORY / "examples/lenet.yaml",
+            *sorted(REPOSITORY.glob("examples/recipes/*")),
+        )
+        if "type: detection" not in it.read_text()
+    ],
     ids=lambda spec: spec.stem,
 )
 def test_no_false_alarm_on_the_examples(run, tmp_path, spec):

@@ -126,8 +126,8 @@ def test_affine_draws_are_torchvisions_and_masks_follow(shear):
     places = np.dstack([*np.indices((31, 41)) + 1, np.zeros((31, 41))]).astype(np.uint8)
     arguments = {"degrees": 25, "translate": (0.1, 0.3), "scale": (0.7, 1.6), "shear": shear}
     batch = dict.fromkeys(["image", "mask"], bw.Images.of([places] * DRAWS))
-    masks = {"mask": {"fill": 255}}
-    moved = plugins.random_affine.function(batch, rng=draws(DRAWS), masks=masks, **arguments)
+    masks = bw.Followers.of_masks({"mask": {"fill": 255}})
+    moved = plugins.random_affine.function(batch, rng=draws(DRAWS), followers=masks, **arguments)
     ours = moved["image"].array()
     assert np.array_equal(moved["mask"].array(), np.where(ours[..., :1], ours, 255))
     torch.manual_seed(0)
