@@ -4,6 +4,7 @@ import argparse
 
 import bands
 import caching
+import detection
 import episodes
 import harness
 import images
@@ -23,6 +24,7 @@ GROUPS = {
     "large-variety": large_data.variety,
     "recipes": recipes.targets,
     "pairs": pairs.targets,
+    "detection": detection.targets,
     "callables": recipes.callables,
     "shards": shards.targets,
     "tables": tables.targets,

@@ -21,7 +21,8 @@ def test_run_lengths_come_back_as_they_were_and_only_their_boxes_are_sent():
     masks[3, 100:140, 5:90] = np.random.default_rng(0).random((40, 85)) < 0.6
     counts = [tools.encode(np.asfortranarray(it))["counts"].decode() for it in masks]
     column = drawn([300, 400], *counts).moved(bw.Mirror(), np.array([[300, 400]] * 2))
-    assert len(sent := pickle.dumps(column)) < masks.size / 50
+    sent = pickle.dumps(column)
+    assert len(sent) < masks.size / 50
     for first, second in (column.values(), pickle.loads(sent).values()):
         assert np.array_equal(first, masks[..., ::-1])
         assert second.shape == (0, 300, 400)
