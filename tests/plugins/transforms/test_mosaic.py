@@ -155,3 +155,16 @@ def test_what_it_cannot_do_is_refused():
 
 def test_it_keeps_the_contract():
     check(registry.catalog.find("transform", "mosaic").component, {"size": 20})
+
+
+def test_deep_images_and_wide_masks_are_tiled_alike():
+    levels = np.arange(1000, 1004, dtype=np.uint16)
+    data = [
+        {"image": np.full((20, 30, 5), it), "mask": np.full((20, 30), int(it))} for it in levels
+    ]
+    stages = [MOSAIC | {"scale": [0.5, 0.5], "translate": 0.5}]
+    whole = {"masks": {"mask": {"fill": -100}}, "transforms": stages, "batch_size": 4}
+    batch = registry.build(whole, dataset=data).batch(0)
+    image = batch["image"].numpy()[..., 4].astype(int)
+    assert set(np.unique(image)) == {0, *levels}
+    assert np.array_equal(batch["mask"], np.where(image, image, -100))

@@ -43,54 +43,67 @@ def mosaic(
     A box stays if both sides exceed 2 pixels, its aspect is under 100 and a tenth of its area
     shows. The others come from a `pool` of neighbours in the epoch's order.
     """
-    count, per_object = len(rng.keys), followers.per_object(batch)
-    pictures = [field, *(name for name in followers if name not in {field, *per_object})]
-    for name in pictures[1:]:
-        if not isinstance(followers[name], bw.Mask | bw.Paired):
-            raise ValueError(
-                f"a sample has one set of the {followers[name].noun} {name!r}, but a mosaic shows "
-                "four. If they belong to objects, declare them with `per_object: true`"
-            )
-    # The samples come first, and then their partners.
-    others, owners = bw.partners(batch, rng, 3), np.r_[:count, np.arange(count).repeat(3)]
-    tiles = {it: bw.join([batch[it], others[it]]) for it in {field, *followers.fields}}
-    order, owners = np.argsort(owners, kind="stable"), np.sort(owners)
-    tiles = {name: bw.take(column, order) for name, column in tiles.items()}
-
-    zoom = rng.uniform(*scale, 1)[owners]
-    middle = size * rng.uniform(0.5 - translate, 0.5 + translate, 2)[owners]
-    centre = np.rint(middle + zoom * size * rng.uniform(-0.5, 0.5, 2)[owners]).astype(np.int64)
-    before = tiles[field].shapes[:, :2]
-    sizes = times(before, zoom * size / before.max(axis=1, keepdims=True))
-    corner = centre - sizes * np.tile(_ENDS_AT_CENTRE, (count, 1))
-    canvas = np.rint([middle - zoom * size, middle + zoom * size]).astype(np.int64)
-    on_canvas = np.clip([corner, corner + sizes], canvas[0], canvas[1])
-    start, stop = on_canvas.clip(0, size)
-    shows = (stop > start).all(axis=1)
+    per_object = followers.per_object(batch)
+    fills = {field: fill} | {
+        name: _fill_of(kind, name, fill)
+        for name, kind in followers.items()
+        if name not in per_object
+    }
+    partners = bw.partners(batch, rng, 3)
+    partners[field] = bw.Images.of(partners[field])
+    tiles = _in_fours(batch, partners, [*fills, *per_object])
+    sizes, corner, on_canvas = _layout(tiles[field].shapes[:, :2], rng, size, scale, translate)
+    start, stop = shown = on_canvas.clip(0, size)
+    shows = (stop > start).all(axis=1, keepdims=True)
 
     tiles = followers.move(tiles, field, bw.Resize(sizes[:, 0], sizes[:, 1], interpolation))
     for name in followers.of_kind(bw.Boxes):
-        kept = _worth_keeping(tiles[name], on_canvas - corner, np.stack((start, stop)) - corner)
+        kept = _worth_keeping(tiles[name], on_canvas - corner, shown - corner)
         tiles = followers.keeping(tiles, name, kept)
     # A tile that does not show keeps one pixel, which is never pasted.
-    (top, left), (height, width) = np.where(
-        shows, [(start - corner).T, (stop - start).T], [[[0]], [[1]]]
-    )
-    tiles = followers.move(tiles, field, bw.Crop(top, left, height, width))
+    within, sizes = np.where(shows, start - corner, 0), np.where(shows, stop - start, 1)
+    tiles = followers.move(tiles, field, bw.Crop(*within.T, *sizes.T))
 
-    made, before = {}, tiles[field].shapes[:, :2]
-    for name in pictures:
-        kind = followers.get(name)
-        level = kind.fill if isinstance(kind, bw.Mask) else fill
-        made[name] = _pasted(tiles[name], before, start, shows, size, level)
+    places = [it if shown else None for it, shown in zip(start.tolist(), shows, strict=True)]
+    made = {name: _pasted(tiles[name], sizes, places, size, it) for name, it in fills.items()}
     into_frame = bw.Crop(-start[:, 0], -start[:, 1], size, size)
     for name in per_object:
         column = tiles[name]
         if name in followers:
-            change = bw.Change(name, field, into_frame, before, np.full_like(before, size))
+            change = bw.Change(name, field, into_frame, sizes, np.full_like(sizes, size))
             column = followers[name].follow(column, change)
-        made[name] = _gathered(column, shows)
+        made[name] = _gathered(column, shows[:, 0])
     return batch | made
+
+
+def _fill_of(kind: bw.Follower, name: str, fill: int) -> int:
+    if not isinstance(kind, bw.Mask | bw.Paired):
+        raise ValueError(
+            f"a sample has one set of the {kind.noun} {name!r}, but a mosaic shows four. If they "
+            "belong to objects, declare them with `per_object: true`"
+        )
+    return kind.fill if isinstance(kind, bw.Mask) else fill
+
+
+def _in_fours(batch: bw.Batch, partners: bw.Batch, names: list[str]) -> bw.Batch:
+    """Each sample, followed by its three partners."""
+    own = np.arange(len(batch[names[0]]))
+    order = np.argsort(np.concatenate((own, own.repeat(3))), kind="stable")
+    return {it: bw.take(bw.join([batch[it], partners[it]]), order) for it in names}
+
+
+def _layout(before: Any, rng: bw.Draws, size: int, scale: Range, translate: float) -> Any:
+    """Each tile's size, its top left corner, and the two corners of what lies on the canvas.
+
+    All are `y, x` in the pixels of the result.
+    """
+    zoom = size * rng.uniform(*scale, 1).repeat(4, axis=0)
+    middle = size * rng.uniform(0.5 - translate, 0.5 + translate, 2).repeat(4, axis=0)
+    centre = np.rint(middle + zoom * rng.uniform(-0.5, 0.5, 2).repeat(4, axis=0)).astype(np.int64)
+    sizes = times(before, zoom / before.max(axis=1, keepdims=True))
+    corner = centre - sizes * np.tile(_ENDS_AT_CENTRE, (len(rng.keys), 1))
+    canvas = np.rint([middle - zoom, middle + zoom]).astype(np.int64)
+    return sizes, corner, np.clip([corner, corner + sizes], *canvas)
 
 
 def _worth_keeping(column: Any, on_canvas: Any, shown: Any) -> list[Any]:
@@ -108,24 +121,31 @@ def _worth_keeping(column: Any, on_canvas: Any, shown: Any) -> list[Any]:
     return [kept[first:last] for first, last in pairwise(np.cumsum([0, *counts]).tolist())]
 
 
-def _pasted(column: Any, sizes: Any, starts: Any, shows: Any, side: int, fill: int) -> Any:
+def _pasted(column: Any, sizes: Any, places: list[Any], side: int, fill: int) -> Any:
     """Each four tiles in one square. They may be a whole multiple of their `sizes`."""
-    squares = []
+    squares, heights = [], sizes[:, 0].tolist()
     for first in range(0, len(sizes), 4):
-        tiles = bw.to_values(bw.take(column, slice(first, first + 4)))
-        factor = len(tiles[0]) // sizes[first, 0]
-        if (
-            len({(len(it) // sizes[first + at, 0], it.shape[2:]) for at, it in enumerate(tiles)})
-            > 1
-        ):
+        four = slice(first, first + 4)
+        tiles = _arrays(bw.take(column, four))
+        kinds = {(len(it) // at, it.shape[2:]) for it, at in zip(tiles, heights[four], strict=True)}
+        if len(kinds) > 1:
             raise ValueError("the four images differ in channels or scale. Load them in one `mode`")
-        square = np.full((factor * side, factor * side, *tiles[0].shape[2:]), fill, tiles[0].dtype)
-        for at, tile in enumerate(tiles, first):
-            if shows[at]:
-                top, left = factor * starts[at]
+        factor, channels = kinds.pop()
+        squares.append(square := np.full((factor * side,) * 2 + channels, fill, tiles[0].dtype))
+        for tile, place in zip(tiles, places[four], strict=True):
+            if place:
+                top, left = factor * place[0], factor * place[1]
                 square[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
-        squares.append(square)
     return bw.Images.of(squares) if isinstance(column, bw.Images) else squares
+
+
+def _arrays(column: Any) -> list[Any]:
+    """Images are drawn in one call, which is quicker than one for each."""
+    if not isinstance(column, bw.Images):
+        return bw.to_values(column)
+    memory, starts = column.packed()
+    each = zip(column.shapes.tolist(), starts.tolist(), strict=True)
+    return [np.ndarray(shape, column.dtype, memory, start) for shape, start in each]
 
 
 def _gathered(column: Any, shows: Any) -> Any:
