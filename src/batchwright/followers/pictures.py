@@ -13,6 +13,7 @@ from batchwright.errors import DataError
 from batchwright.followers.instances import InstanceMasks
 from batchwright.followers.kind import Change, Follower
 from batchwright.followers.moves import Move, Sizes
+from batchwright.followers.widening import WideMasks
 
 
 class Mask(Follower):
@@ -46,7 +47,7 @@ class Mask(Follower):
             return column
         masks = as_masks(column, name)
         if isinstance(masks, Images) and masks.is_uniform and masks.channels[0] == 1:
-            return masks.array()[..., 0].astype(np.float32 if masks.dtype.kind == "f" else np.int64)
+            return masks.array()[..., 0] if masks.dtype.kind == "f" else WideMasks(masks)
         return [as_target(it, name) for it in to_values(masks)]
 
 

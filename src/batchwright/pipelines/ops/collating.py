@@ -18,6 +18,7 @@ from batchwright.data.stacking import stack
 from batchwright.data.stacks import ArrayRows, Stacks
 from batchwright.data.texts import Texts
 from batchwright.errors import DataError, explain
+from batchwright.followers.widening import WideMasks
 from batchwright.pipelines.ops.chunk import Chunk
 from batchwright.pipelines.ops.containers import map_leaves
 from batchwright.pipelines.ops.device import Destination
@@ -120,4 +121,4 @@ def _is_on_host(data: Any) -> bool:
         return all(map(_is_on_host, data.values() if isinstance(data, dict) else data))
     if isinstance(data, Stacks):
         return _is_on_host(data.members)
-    return isinstance(data, ArrayRows | Images | Texts | np.ndarray | str | int | float)
+    return isinstance(data, ArrayRows | Images | Texts | WideMasks | np.ndarray | str | int | float)
