@@ -62,7 +62,7 @@ def marked(
         colours = {at: it for pair in points.flip for at, it in zip(pair, _SIDES, strict=True)}
         rows = np.asarray(values.get(name, np.zeros((0, 3))))
         for index in np.argwhere(rows[..., 2] > 0).tolist():
-            centre = (rows[*index, :2] * scale).tolist()
+            centre = (rows[tuple(index)][:2] * scale).tolist()
             draw.circle(centre, 2.5, colours.get(index[-1], "white"), "black")
     return shown
 

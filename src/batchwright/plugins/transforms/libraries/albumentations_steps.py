@@ -65,7 +65,7 @@ def _check_processors(processors: Mapping[str, Any], carried: Carried) -> None:
 def _check_additional_targets(
     extra: Mapping[str, str], carried: Carried, sample: Mapping[str, Any]
 ) -> None:
-    declared = {
+    declared: dict[str, tuple[str, Mapping[str, Any]]] = {
         "image": ("paired", carried.paired),
         "mask": ("masks", carried.masks),
         "masks": ("masks", carried.masks),

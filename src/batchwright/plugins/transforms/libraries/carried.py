@@ -9,6 +9,7 @@ import batchwright as bw
 from batchwright.plugins.transforms.padding import widened
 
 _KNOWN = {kind.follow for kind in (bw.Mask, bw.Paired, bw.Boxes, bw.Keypoints)}
+_CORNERS = bw.Boxes.model_validate({"normalized": False})
 _SQUARE = np.array([[3, 3], [5, 3], [3, 5], [5, 5]]) / 8
 """Further points, as shares of the picture, that show whether a step has mirrored it."""
 
@@ -86,7 +87,7 @@ class Carried:
             own, boxes = np.split(boxes, [len(self.values[name])])
             own = own.round(3)  # Or an error in the last bit keeps a box that ends at the edge.
             own[:, 2:] = np.maximum(own[:, 2:], own[:, :2])
-            batch[name] = bw.Boxes(normalized=False).prepare([own], name, sizes)
+            batch[name] = _CORNERS.prepare([own], name, sizes)
         for name, kind in self.points.items():
             moved = np.array(self.values[name])
             own, points = np.split(points, [moved.size // 3])
