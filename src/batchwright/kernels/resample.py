@@ -8,8 +8,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import overload
 
 from batchwright import image_table as g
 from batchwright.kernels import helper
@@ -26,22 +24,11 @@ from batchwright.kernels.simd import (
     lines_to_columns,
     prefetch,
     size_of,
+    zero_weight,
 )
 
 _ROWS_AHEAD = 4
-_FLOAT_WEIGHT_BITS = 22  # Every such fraction up to 4 is a float32.
-
-
-def _weights(count: int, taps: int, like: Any) -> Any:
-    """Zeros of the type that `blend` takes, the steps in a weight of 1, and the size of a step."""
-
-
-@overload(_weights)
-def _weights_for(count, taps, like):  # type: ignore[no-untyped-def]
-    if like == types.uint8:
-        return lambda count, taps, like: (np.zeros((count, taps), np.int16), 1 << WEIGHT_BITS, 1)
-    steps = 1 << _FLOAT_WEIGHT_BITS
-    return lambda count, taps, like: (np.zeros((count, taps), np.float32), steps, 1 / steps)
+_STEPS = 1 << 22  # In a float weight of 1. Every such fraction up to 4 is a float32.
 
 
 @helper
@@ -66,7 +53,8 @@ def taps(size: int, scaled: int, start: int, count: int, interpolation: int, lik
     blur = max(step, 1.0)
     reach = blur * interpolation  # The codes of the filters are their radii.
     spans = np.empty((count, 2), np.int64)
-    weights, steps, unit = _weights(count, 2 * math.ceil(reach) + 2, like)
+    weights = np.zeros((count, 2 * math.ceil(reach) + 2), type(zero_weight((like,))))
+    steps, unit = (1 << WEIGHT_BITS, 1.0) if size_of((like,)) == 1 else (_STEPS, 1 / _STEPS)
     exact = np.empty(weights.shape[1])
     if interpolation == g.NEAREST:
         centre = step / 2

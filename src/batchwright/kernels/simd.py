@@ -141,6 +141,12 @@ def _pair_products(builder: Any, one: Any, other: Any) -> Any:
     return builder.add(*(builder.shuffle_vector(products, products, it) for it in halves))
 
 
+@_operation(lambda like: types.int16 if like == types.uint8 else types.float32)
+def zero_weight(_builder: Any, like: Any) -> Any:
+    """Of the type that `blend` takes."""
+    return _SHORT(0) if like.type == _BYTE else _FLOAT(0)
+
+
 @_operation(types.void)
 def blend(
     builder: Any, target: Any, source: Any, stride: Any, weights: Any, taps: Any, like: Any
