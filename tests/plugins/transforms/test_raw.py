@@ -138,3 +138,9 @@ def test_the_example_keeps_each_band_and_its_reflectance(tmp_path):
     assert batch["image"].shape == (6, 13, 56, 56)
     expected = np.array(list(spectra.values()))[batch["label"]] / 10000
     assert abs(batch["image"].mean((2, 3)).numpy() - expected).max() < 0.001
+
+
+def test_many_bands_in_another_mode_are_pointed_to_raw(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", BANDS, **GREY, planarconfig="contig")
+    with pytest.raises(bw.DataError, match="bands that only `mode: raw` reads"):
+        load(tmp_path / "a.tif", "RGB")

@@ -47,13 +47,34 @@ def choose_stages(index: Index, guess: Guess, hints: Hints) -> ChosenStages:
         images = [np.atleast_3d(sample["image"]) for sample in samples]
         is_grey = images[0].shape[2] != 3
     elif "path" in first:
-        images = list(_decoded(samples))
+        try:
+            images = list(_decoded(samples))
+        except DataError as error:
+            if "`mode: raw`" not in str(error):  # Its advice for deep levels and many bands.
+                raise
+            stages = _unless_augmented(_as_stored(samples, recipe, hints.size), recipe)
+            return _with_masks(stages, index, guess, recipe)
         is_grey = recipe in ("basic", "none") and all((it == it[..., :1]).all() for it in images)
         load = [{"type": "load_images", "mode": "L"} if is_grey else "load_images"]
     else:
         note = f"No field is an `image` of uint8, so a batch has {some_of(list(first))} as stored."
         return _unless_augmented(ChosenStages([], notes=[note]), recipe)
     stages = _for_images(images, load, [] if is_grey else [_NORMALIZE], recipe, hints.size)
+    return _with_masks(stages, index, guess, recipe)
+
+
+def _as_stored(samples: list[Any], recipe: str, size: int | None) -> ChosenStages:
+    images = list(_decoded(samples, mode="raw"))
+    stages = _for_images(images, [{"type": "load_images", "mode": "raw"}], [], recipe, size)
+    levels = np.concatenate([it.ravel() for it in images])
+    stages.notes.append(
+        f"The images stay {levels.dtype}. Those seen run from {np.nanmin(levels):g} to "
+        f"{np.nanmax(levels):g}: give to_tensor the `range` that is to become 0 to 1."
+    )
+    return stages
+
+
+def _with_masks(stages: ChosenStages, index: Index, guess: Guess, recipe: str) -> ChosenStages:
     for name in (name for name, kind in guess.fields.items() if kind == "mask"):
         _add_mask(_unless_augmented(stages, recipe), _spread(index, _MASKS_SEEN), name, recipe)
     return stages

@@ -134,6 +134,10 @@ def _open(data: bytes) -> ImageFile.ImageFile:
     try:
         image = Image.open(io.BytesIO(data), formats=FORMATS)
     except UnidentifiedImageError:
+        if data.startswith(headers.TIFF_STARTS):
+            raise ValueError(
+                "it is a damaged TIFF, or has bands that only `mode: raw` reads"
+            ) from None
         start = f"it starts with {data[:15]!r}" if data else "it is empty"
         raise ValueError(f"it is not an image: {start}") from None
     _require_few_pixels(*image.size)
