@@ -169,9 +169,8 @@ def _join(columns: list[Any]) -> Any:
     """Numbers of different widths take the wider type, so that any batch of them stacks."""
     if all(isinstance(column, bw.Encoded) for column in columns):
         return bw.Encoded.join(columns)
-    types = [getattr(column, "dtype", np.dtype(object)) for column in columns]
-    if all(dtype.kind in "biuf" for dtype in types):
-        wider = np.result_type(*types)
+    if all(isinstance(it, np.ndarray) and it.dtype.kind in "biuf" for it in columns):
+        wider = np.result_type(*(column.dtype for column in columns))
         integers = (column for column in columns if column.dtype.kind in "iu")
         if wider.kind != "f" or all((abs(column) <= 2**53).all() for column in integers):
             columns = [column.astype(wider, copy=False) for column in columns]
