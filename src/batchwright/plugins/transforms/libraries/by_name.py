@@ -13,7 +13,7 @@ from typing import Any, get_args
 import numpy as np
 
 import batchwright as bw
-from batchwright.plugins.transforms.libraries.callables import may_move, transformed
+from batchwright.plugins.transforms.libraries.callables import may_move, transformed, with_targets
 from batchwright.plugins.transforms.libraries.vision_steps import V2
 from batchwright.plugins.vision import find_class
 
@@ -77,7 +77,7 @@ def torchvision_transform(
     import torch
 
     transform = _built(_of_torchvision, {"name": name, **arguments})
-    if not may_move(transform):  # Masks wait for to_tensor.
+    if not may_move(transform):  # Its masks may not be loaded yet.
         masks = followers.of_kind(bw.Mask).items()
         plain = {name for name, it in masks if not it.per_object}
         followers = bw.Followers({key: it for key, it in followers.items() if key not in plain})
@@ -107,7 +107,7 @@ def albumentations_transform(
         random.getrandbits(64),
     )
     transform.set_random_state(np.random.default_rng(seed), random.Random(seed))
-    return transformed(transform, sample, field, followers)
+    return with_targets(transformed(transform, sample, field, followers), field, followers)
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,21 @@ def callable_transform(
     key points go along through Albumentations and torchvision v2. For any other callable that moves
     no pixel, write `masks: []`.
     """
-    return transformed(function, sample, field, followers, as_pillow=True)
+    return with_targets(transformed(function, sample, field, followers, True), field, followers)
+
+
+def with_targets(sample: bw.Sample, field: str, followers: bw.Followers) -> bw.Sample:
+    """Where the image has become a tensor, its masks become what `to_tensor` makes of them."""
+    import torch
+
+    masks = followers.of_kind(bw.Mask) if isinstance(sample[field], torch.Tensor) else {}
+    return sample | {
+        name: bw.as_target(sample[name], name)
+        for name, kind in masks.items()
+        if name in sample.keys() - {field}
+        and not kind.per_object
+        and sample[name].shape[2:] in ((), (1,))
+    }
 
 
 def transformed(

@@ -99,14 +99,11 @@ class Carried:
         self.values = {name: it[0] for name, it in self.followers.pruned(batch).items()}
 
     def results(self, image: Any) -> bw.Sample:
-        """The fields. Where the image has become a tensor, they get what `to_tensor` gives."""
+        """The fields. Where the image has become a tensor, so do the paired images."""
         import torch
 
         values = dict(self.values)
         if isinstance(image, torch.Tensor):
-            for name, kind in self.masks.items():
-                if not kind.per_object and values[name].shape[2:] in ((), (1,)):
-                    values[name] = bw.as_target(values[name], name)
             for name in (it for it in self.paired if isinstance(values[it], np.ndarray)):
                 pixels = np.atleast_3d(values[name])
                 values[name] = (
