@@ -1,7 +1,8 @@
 """A user's own dataset, stage or collate: its generators are seeded, and nothing is guessed."""
 
 import random
-from functools import partial
+from collections import UserDict
+from functools import cache, partial
 
 import albumentations as A
 import numpy as np
@@ -51,6 +52,11 @@ def in_a_closure():
     return lambda: rng.random()
 
 
+def from_a_cached_function():
+    made_once = cache(np.random.default_rng)
+    return lambda: made_once().random()
+
+
 def with_albumentations():
     compose = A.Compose([A.OneOf([A.RandomCrop(3, 3)], p=1), A.GaussNoise(p=1)])
     return Holding(compose, lambda it: it(image=noise(9, 9))["image"].ravel() @ np.arange(27) ** 5)
@@ -67,6 +73,7 @@ DRAWERS = {
     "partial": lambda: partial(random.Random.random, random.Random()),
     "global variable": lambda: from_module,
     "closure": in_a_closure,
+    "cached function": from_a_cached_function,
     "slots": Slotted,
     "class attribute": OfTheClass,
 }
@@ -146,11 +153,26 @@ def test_a_transform_that_is_swapped_in_between_epochs_is_seeded():
 
 
 def test_every_part_of_a_long_concatenation_is_seeded():
+    def drawer():
+        return Holding([random.Random(), [[[] for _ in range(30)] for _ in range(20)]], first)
+
+    def first(held):
+        return held[0].random()
+
     def build():
-        parts = [Drawing(a=random.Random().random) for _ in range(40)]
+        parts = [Drawing(a=drawer()) for _ in range(70)]
         return registry.build({"batch_size": 6}, dataset=ConcatDataset(parts))
 
-    assert_same(build().batch(39), build().batch(39))
+    assert_same(build().batch(68), build().batch(68))
+
+
+def test_a_long_list_of_records_hides_no_generator():
+    def build():
+        data = Drawing(a=with_albumentations())
+        data.records = [UserDict(row=row) for row in range(30_000)]
+        return registry.build({"batch_size": 6}, dataset=data)
+
+    assert_same(build().batch(0), build().batch(0))
 
 
 @pytest.mark.parametrize("mode", ["1", "P"])

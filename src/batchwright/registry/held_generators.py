@@ -1,5 +1,6 @@
 """Find the random generators that a user's object holds, whichever library made them."""
 
+import gc
 import hashlib
 import random
 import sys
@@ -17,7 +18,8 @@ import numpy as np
 
 _MOST_OBJECTS = 20_000
 _LONG = 32
-"""A longer list or dict is taken for data, unless it starts with a dataset or a transform."""
+"""A longer list or dict is taken for data, unless that many of its entries show a generator."""
+_CACHED_FUNCTION = type(cache(len))
 _PLAIN = (str, bytes, int, float, type(None), np.ndarray, np.generic)
 _LIBRARIES = (
     *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
@@ -39,9 +41,12 @@ class HeldGenerators:
     """
 
     def __init__(self, holder: object) -> None:
+        import torch
+
+        shared = (random.random.__self__, np.random.rand.__self__, torch.default_generator)  # type: ignore[attr-defined]
         self._found: list[tuple[Any, _Kind, Any, int]] = []
         twins: dict[Any, int] = {}
-        for generator, kind, owner in _search(holder):
+        for generator, kind, owner in _search(holder, type(holder), {id(it): it for it in shared}):
             state = kind.get_state(generator)
             number = twins.setdefault((owner, _hashable(state)), len(twins))
             self._found.append((generator, kind, state, number))
@@ -96,13 +101,11 @@ def _kind_of(value: Any) -> _Kind | None:
     return next((kind for base, kind in _kinds().items() if base in type(value).__mro__), None)
 
 
-def _search(holder: object) -> Iterator[tuple[Any, _Kind, type]]:
+def _search(holder: object, owner: type, seen: dict[int, Any]) -> list[tuple[Any, _Kind, type]]:
     """Breadth first, so that nothing far away changes the order of the near generators."""
-    import torch
-
-    shared = (random.random.__self__, np.random.rand.__self__, torch.default_generator)  # type: ignore[attr-defined]
-    seen, queue = {id(it): it for it in shared}, deque([(holder, type(holder))])
-    while queue and len(seen) < _MOST_OBJECTS:
+    found, long_lists = [], []
+    queue, most = deque([(holder, owner)]), len(seen) + _MOST_OBJECTS
+    while queue and len(seen) < most:
         value, owner = queue.popleft()
         if type(value) is np.random.Generator:
             value = value.bit_generator
@@ -110,11 +113,24 @@ def _search(holder: object) -> Iterator[tuple[Any, _Kind, type]]:
             continue
         seen[id(value)] = value
         if kind := _kind_of(value):
-            yield value, kind, owner
+            found.append((value, kind, owner))
             continue
         if type(value) not in (list, tuple, dict):
             owner = type(value)
         queue += ((it, owner) for it in _parts(value) if not issubclass(type(it), _PLAIN))
+        if len(entries := _entries(value)) > _LONG and _is_part(next(iter(entries))):
+            long_lists.append((list(entries), owner))
+    for entries, owner in long_lists:
+        spread = entries[:: -(len(entries) // _LONG)]
+        if some := [it for entry in (entries[0], *spread) for it in _search(entry, owner, seen)]:
+            found += some + [it for entry in entries for it in _search(entry, owner, seen)]
+    return found
+
+
+def _entries(value: Any) -> Any:
+    if issubclass(type(value), dict):
+        return dict.values(value)
+    return value if issubclass(type(value), list | tuple) else ()
 
 
 def _parts(value: Any) -> Iterable[Any]:
@@ -129,13 +145,15 @@ def _parts(value: Any) -> Iterable[Any]:
         return ()
     parts: list[Any] = []
     if issubclass(kind, list | tuple | dict):
-        entries = dict.values(value) if issubclass(kind, dict) else value
-        has_parts = len(entries) <= _LONG or _is_part(next(iter(entries)))
-        parts += entries if has_parts else islice(entries, _LONG * issubclass(kind, dict))
+        entries = _entries(value)
+        if len(entries) <= _LONG or (issubclass(kind, dict) and not _is_part(next(iter(entries)))):
+            parts += islice(entries, _LONG)
         if kind in (list, tuple, dict):
             return parts
     elif issubclass(kind, partial):
         parts += value.func, value.args, value.keywords
+    elif kind is _CACHED_FUNCTION:
+        parts += gc.get_referents(value)[:_LONG]  # Nothing else shows the results that it keeps.
     with suppress(AttributeError):
         parts += object.__getattribute__(value, "__dict__").values()
     parts += (getattr(value, name, None) for name in getattr(kind, "__slots__", ()))
