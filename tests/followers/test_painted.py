@@ -221,6 +221,19 @@ def test_the_examples_of_an_episode_keep_theirs(collate):
     assert_on_the_paint(parts, True)
 
 
+@pytest.mark.parametrize("collate", ["default", "flat_episode"])
+def test_an_episode_lists_the_points_of_objects_and_stacks_the_others(collate):
+    columns = {**painted().columns, "label": np.zeros(COUNT, int), "eyes": [[[1, 2]] * 5] * COUNT}
+    picker = {"type": "extract_episode", "n_support": 1, "n_query": 3, "keep": ["points", "eyes"]}
+    whole = spec(["random_flip", picker], batch_size=None, collate=collate)
+    whole |= {"sampler": {"type": "episodic", "n_way": 1}, "keypoints": ["points", "eyes"]}
+    batch = registry.build(whole, dataset=bw.Table(columns)).batch(0)
+    points = batch["points_s"] + batch["points_q"]
+    points = points[0] + points[1] if collate == "default" else points
+    assert sorted(it.shape for it in points) == [(count, 1, 3) for count in range(COUNT)]
+    assert batch["eyes_q"].shape == (*batch["yq"].shape, 5, 3)
+
+
 def test_workers_and_the_cache_change_nothing():
     stages = [{"type": "scale", "size": 50}, "random_flip", EVEN, "to_tensor"]
     expected = list(registry.build(spec(stages, cache=False, batch_size=2)).steps(4))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt, field_validator
 
 from batchwright.data.batches import describe, take, to_values
+from batchwright.data.stacks import Stacks, Uneven
 from batchwright.followers.kind import Change, Follower
 from batchwright.followers.moves import Sizes
 
@@ -123,7 +124,21 @@ class Keypoints(Follower):
         return results
 
     def is_per_object(self, column: Any) -> bool:
-        return self.per_object or np.ndim(to_values(take(column, slice(1)))[0]) > 2
+        return self.per_object or _has_objects(column)
+
+
+def _has_objects(column: Any) -> bool:
+    """Whether an image has several sets of points. An axis of views or examples does not count."""
+    import torch
+
+    if isinstance(column, Stacks):
+        return column.is_listed
+    column = column.examples if isinstance(column, Uneven) else column
+    if isinstance(column, torch.Tensor):
+        return False
+    first = to_values(take(column, slice(1)))[0]
+    is_group = isinstance(first, list) and first and np.ndim(first[0]) > 1
+    return bool(is_group or np.ndim(first) > 2)
 
 
 def _mirrors(change: Change) -> NDArray[np.bool_]:
