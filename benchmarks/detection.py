@@ -10,7 +10,7 @@ import inputs
 import numpy as np
 import torch
 from harness import Case, Peer, rate
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, RandomSampler
 from torchvision.datasets import CocoDetection, wrap_dataset_for_transforms_v2
 from torchvision.io import ImageReadMode, decode_image
 from torchvision.transforms import v2
@@ -18,7 +18,7 @@ from torchvision.transforms import v2
 from batchwright import registry
 
 SPECS = Path(__file__).parent.parent / "examples/recipes"
-COPIES, BOXES_EACH = 20, 7
+COPIES, BOXES_EACH = 50, 7
 SIDES = list(range(480, 801, 32))
 
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
@@ -70,25 +70,17 @@ def pipeline_of(recipe, root, load=(), **more):
 
 def ours(recipe, root, **more):
     pipeline = pipeline_of(recipe, root, **more)
-    # However many passes are timed, none is in the late epochs, whose augmentation is lighter.
-    early = _Passes(lambda: pipeline.set_epoch(pipeline.state_dict()["epoch"] % 50) or pipeline)
-    return rate(early, pipeline.num_samples)
+    images_per_second = rate(pipeline, pipeline.num_samples)
+    assert pipeline.state_dict()["epoch"] < 70, "the late epochs have lighter augmentation"
+    return images_per_second
 
 
-class _Passes:
-    def __init__(self, start):
-        self.start = start
-
-    def __iter__(self):
-        return iter(self.start())
-
-
-def under_dataloader(make_dataset, batch_size):
+def under_dataloader(make_dataset, batch_size, per_epoch):
+    """A slow peer gets shorter epochs, so that it is timed in about as long as the others."""
     data, collate = make_dataset()
-    loader = DataLoader(
-        data, batch_size, True, num_workers=2, persistent_workers=True, collate_fn=collate
-    )
-    return rate(loader, len(data), warm_epochs=1)
+    order = RandomSampler(data, num_samples=per_epoch)
+    options = {"num_workers": 2, "persistent_workers": True, "collate_fn": collate}
+    return rate(DataLoader(data, batch_size, sampler=order, **options), len(order), warm_epochs=1)
 
 
 def ultralytics(root, cache):
@@ -177,7 +169,8 @@ def targets():
     root = objects(COPIES)
 
     def peer(name, make, variants, goal, needs=None, batch_size=16):
-        each = [partial(under_dataloader, partial(make, root, *it), batch_size) for it in variants]
+        timed = partial(under_dataloader, batch_size=batch_size, per_epoch=None if needs else 256)
+        each = [partial(timed, partial(make, root, *it)) for it in variants]
         return Peer(f"{name}, 2 workers", each, needs, goal)
 
     def yolo(goal, cache):
