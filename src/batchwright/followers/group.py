@@ -122,7 +122,7 @@ class Followers(Mapping[str, Follower]):
 
     def keeping(self, batch: Batch, name: str, kept: Sequence[NDArray[np.bool_]]) -> Batch:
         """Keep some of a field's objects, with all that belongs to them."""
-        tied, is_all = self.tied_to(batch, name), all(it.all() for it in kept)
+        tied, is_all = self.tied_to(batch, name), not kept or np.concatenate(kept).all()
         wanted, changed = list(map(len, kept)), {}
         for other in tied:
             column = self.column(batch, other)
@@ -187,7 +187,7 @@ def _as_array(entries: Sequence[Any]) -> Any:
 
 def _counts(values: list[Any], name: str) -> list[int]:
     for value in values:
-        if isinstance(value, str) or not (isinstance(value, list) or np.ndim(value)):
+        if not (getattr(value, "ndim", 0) or isinstance(value, list) or np.ndim(value)):
             raise ValueError(
                 f"{name!r} must have an entry for each object, but is {describe(value)}"
             )
