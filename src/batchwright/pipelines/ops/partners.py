@@ -20,7 +20,7 @@ def draw_partners(
     own = job.positions[chunk.owners]
     positions, items = job.pools.draw(own[samples], rng, count)
     held = {key: at for at, key in enumerate(zip(own.tolist(), chunk.rows.tolist(), strict=True))}
-    rows, places, missing = index.rows_of(items), askers.copy(), []
+    rows, places, missing = index.rows_of(items), askers.copy(), list[int]()
     for at, key in enumerate(zip(positions.tolist(), rows.tolist(), strict=True)):
         if key[1] in job.excluded:  # It is being skipped, so the sample itself stands in.
             continue

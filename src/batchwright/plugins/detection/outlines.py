@@ -77,7 +77,7 @@ def _draw_runs(text: Any, mask: Any) -> None:
     mask.reshape(-1)[:] = 0
     place = runs = length = bits = last = last_but_one = 0
     for letter in text.reshape(-1):
-        group = np.int64(letter) - 48
+        group = int(letter) - 48
         length, bits = length | (group & 31) << bits, bits + 5
         if group & 32:
             continue
