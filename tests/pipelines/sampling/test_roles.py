@@ -73,6 +73,8 @@ def test_listed_rows(tmp_path):
     (file := tmp_path / "rows.txt").write_text("\ufeff5\r\n1\r\n\r\n")
     for rows in (file, [5, 1], np.array([5, 1])):
         assert ids(registry.build(spec(rows), split="test")) == [1, 5]
+    for mask in (np.arange(6) == 4, [False, True]):
+        refused(spec(mask), "rows", "not true or false", split="test")
     refused(spec([6]), "`rows` has 6", "6 rows", split="test")
     file.write_text("1\n2.0e+00\n")
     refused(spec(file), "rows.txt:2", "not a row number", split="test")

@@ -4,6 +4,7 @@ import reprlib
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar, get_args
 
+import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from batchwright.errors import nearest, suggest
@@ -67,6 +68,7 @@ def _respell(data: Any, path: KeyPath, error: Any, document: Document, at: KeyPa
 def _booleans_taken_as_numbers(data: dict[str, Any], result: Any) -> Iterator[KeyPath]:
     for key, given in data.items():
         taken = result.get(key) if isinstance(result, dict) else getattr(result, key, None)
+        is_integers = isinstance(taken, list) and {*map(type, taken)} == {int}
         if isinstance(given, dict):
             yield from ((key, *rest) for rest in _booleans_taken_as_numbers(given, taken))
         elif (
@@ -75,6 +77,8 @@ def _booleans_taken_as_numbers(data: dict[str, Any], result: Any) -> Iterator[Ke
             and not isinstance(taken, bool)
         ):
             yield (key,)
+        elif is_integers and np.asarray(given).dtype == bool:
+            yield key, 0  # A mask such as `frame.fold == 0` would name just the rows 0 and 1.
 
 
 def _report(
