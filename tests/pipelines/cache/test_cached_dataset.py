@@ -76,6 +76,11 @@ def test_samples_without_fields_are_refused_with_the_remedy():
         build([(1.0, 2)] * 8, {"dataset": True}, transforms=[])
 
 
+def test_a_field_that_cannot_be_kept_is_named():
+    with pytest.raises(SpecError, match="'size', which is tuple"):
+        build([{"x": 1.0, "size": (4, 4)}] * 8, {"dataset": True}, transforms=[])
+
+
 def test_a_broken_sample_is_skipped_as_without_the_cache():
     def broken(index, pixels):
         return pixels if index != 13 else 1 / 0

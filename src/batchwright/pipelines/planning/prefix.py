@@ -8,7 +8,7 @@ from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from batchwright.data.batches import Batch
+from batchwright.data.batches import Batch, describe, to_values
 from batchwright.data.buffers import fresh
 from batchwright.data.forms import Form
 from batchwright.data.images import Codec, is_pixels
@@ -205,6 +205,13 @@ def _dataset_prefixes(findings: list[Finding], place: str) -> list[_Prefix]:
     stops = sorted({named, *_stops(findings)}) if is_pure else []
     if prefixes := [prefix for stop in stops if (prefix := _prefix(findings, 0, stop))]:
         return prefixes
+    fields = findings[named - 1].batch or {}
+    if is_pure and (odd := [name for name, it in fields.items() if form_of(it) is None]):
+        raise SpecError(
+            f"{place}: `cache.dataset` cannot keep {odd[0]!r}, which is "
+            f"{describe(to_values(fields[odd[0]])[0])}. Give it as an image, an array, a tensor, a "
+            "number, text or a list."
+        )
     raise SpecError(
         f"{place}: `cache.dataset` needs samples that are dicts of images, arrays, tensors, "
         "numbers or text. If they are tuples, start `transforms` with convert_dict."
