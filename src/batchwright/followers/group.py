@@ -95,9 +95,8 @@ class Followers(Mapping[str, Follower]):
         """The batch with each field in the form that stages get."""
         column, batch = batch.get(image), _with_members(batch, self.fields)
         sizes = column.shapes[:, :2] if isinstance(column, Images) else None
-        if sizes is None and image in batch and hasattr(first := to_values(column)[0], "shape"):
-            axes = slice(0, 2) if isinstance(first, np.ndarray) else slice(-2, None)
-            sizes = np.array([it.shape[axes] for it in to_values(column)])
+        if sizes is None and image in batch and hasattr(to_values(column)[0], "shape"):
+            sizes = np.array([_height_and_width(it) for it in to_values(column)])
         for name in self.fields:
             is_stored = name not in self or self[name].is_stored
             column = self.column(batch, name) if is_stored else None
@@ -151,6 +150,15 @@ class Followers(Mapping[str, Follower]):
             if other not in claimed and self[other].remaining(()) is None
         ]
         return list(dict.fromkeys([name, *self[name].companions, *free]))
+
+
+def _height_and_width(image: Any) -> Any:
+    """The channels are at the end that is shortest. In doubt they are last only in an array."""
+    shape = tuple(image.shape)
+    is_last = isinstance(image, np.ndarray)
+    if len(shape) == 3 and min(shape[0], shape[2]) < shape[1] and shape[0] != shape[2]:
+        is_last = shape[2] < shape[0]
+    return shape[:2] if is_last else shape[-2:]
 
 
 def _with_members(batch: Batch, names: list[str]) -> Batch:
