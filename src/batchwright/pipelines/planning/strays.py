@@ -14,6 +14,7 @@ import numpy as np
 from batchwright.data.batches import Batch, to_values, with_images
 from batchwright.data.images import Images
 from batchwright.errors import SpecError
+from batchwright.followers.coordinates import Boxes
 from batchwright.followers.pictures import Mask
 from batchwright.pipelines.ops.chunk import SampleError
 from batchwright.pipelines.planning.probe import Finding
@@ -22,6 +23,7 @@ from batchwright.registry.recipes import Recipe
 from batchwright.registry.stages import Stage
 
 _COORDINATES = {"boxes": ("box", (4, 5, 6)), "keypoints": ("point|landmark|joint|kpt", (2, 3))}
+_OF_EACH_BOX = "label|class|cls|categor|area|crowd|difficult|score"
 _SMALLEST_PICTURE = 4
 _DRAWS = 12
 _LEVELS = np.array([64, 160], np.uint8)
@@ -39,6 +41,8 @@ def refuse_strays(findings: Mapping[Stage, Finding], recipe: Recipe) -> None:
     _refuse_late_mapping(stages)
     for stage, finding in findings.items():
         batch = with_images(finding.before.data)
+        if isinstance(batch, dict):
+            _refuse_loose_entries(stage, batch, known)
         if not isinstance(batch, dict) or (size := _size_of(batch.get(stage.field))) is None:
             continue
         if not takes_masks(stage):
@@ -63,6 +67,25 @@ def refuse_strays(findings: Mapping[Stage, Finding], recipe: Recipe) -> None:
                     f"{name!r} as it is. Declare it at the top of the spec, as in {declarations}. "
                     f"If it is meant to stay, write `followers: {{{name}: null}}`."
                 )
+
+
+def _refuse_loose_entries(stage: Stage, batch: Batch, known: set[str]) -> None:
+    """When a box goes and its label stays, each later box has the label of another."""
+    for boxes in followers_of(stage).of_kind(Boxes).keys() & batch.keys():
+        for name in (it for it in batch if it not in known):
+            if re.search(_OF_EACH_BOX, name, re.IGNORECASE) and (
+                (count := _count(batch[name])) is not None and count == _count(batch[boxes])
+            ):
+                raise SpecError(
+                    f"{stage.place}: {name!r} has an entry for each of {boxes!r}, and would keep "
+                    f"that of a box which leaves the picture. Write `boxes: {{{boxes}: {{with: "
+                    f"[{name}]}}}}`. If it is meant to stay, write `followers: {{{name}: null}}`."
+                )
+
+
+def _count(column: Any) -> int | None:
+    first = to_values(column)[0]
+    return len(first) if isinstance(first, list | tuple) or getattr(first, "ndim", 0) else None
 
 
 def _refuse_late_mapping(stages: list[Stage]) -> None:
