@@ -189,3 +189,33 @@ def test_a_stage_that_cannot_move_a_field_is_refused():
     assert first(data, recolours, **keys)["boxes"].tolist() == [[1, 2, 3, 4]]
     mask = first(table(mask=noise(20, 40, 1)), masks_only, masks=["mask"])["mask"]
     assert np.array_equal(mask, noise(20, 40, 1)[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    "image", [np.zeros((3, 20, 40), "f4"), np.zeros((20, 40, 3), "f4"), np.zeros((20, 40), "f4")]
+)
+@pytest.mark.parametrize("convert", [np.asarray, torch.as_tensor])
+def test_boxes_find_the_size_of_an_image_in_any_layout(image, convert):
+    data = [{"image": convert(image), "boxes": [[0.25, 0.25, 0.5, 1]]}]
+    assert first(data, boxes={"boxes": {"normalized": True}})["boxes"].tolist() == [[10, 5, 20, 20]]
+
+
+def test_labels_that_would_outlast_their_boxes_are_refused():
+    data = table(boxes=[[0, 0, 4, 4], [15, 5, 25, 10]], labels=[3, 5], shape=[20, 40])
+    crop = {"type": "center_crop", "size": 20}
+    with pytest.raises(bw.SpecError, match=r"with: \[labels\]"):
+        first(data, crop, boxes=["boxes"])
+    assert first(data, crop, boxes={"boxes": {"with": ["labels"]}})["labels"].tolist() == [5]
+    assert list(first(data, crop, boxes=["boxes"], followers={"labels": None})["labels"]) == [3, 5]
+
+
+def test_fields_do_not_follow_a_second_picture():
+    mask = np.tile(np.arange(40, dtype="u1"), (20, 1))
+    data = table(boxes=[[4, 5, 14, 10]], template=noise(20, 40), mask=mask)
+    sample = first(
+        data, MIRROR, MIRROR | {"field": "template"}, "to_tensor", masks=["mask"], boxes=[]
+    )
+    assert sample["mask"].tolist() == mask[:, ::-1].tolist()
+    shrink = {"type": "scale", "size": 4, "field": "template"}
+    sample = first(data, MIRROR, shrink, boxes=["boxes"], masks=["mask"])
+    assert sample["boxes"].tolist() == [[26, 5, 36, 10]]

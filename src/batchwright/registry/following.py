@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import NamedTuple
 
 from batchwright.data.batches import Batch
@@ -39,7 +40,16 @@ def give_followers(
     others = {*masks, *declared, *(new for it in loaded for new in _loaded_from(it, in_files))}
     image = next((it.field for it in loaded if it.field not in others), "image")
     moved_alone = {it.field for it in every if takes_masks(it) and it.traits.moves_pixels}
-    state = _State(masks, in_files, moved_alone, _linked(declared))
+    changed = {it.field for it in every if takes_masks(it)} - others
+    renamed = {
+        new for it in every if it not in loaded for new in chain(*it.traits.renames.values())
+    }
+    owner = "image" if "image" in changed - renamed else None
+    movers = [
+        it for it in every if it.field == owner and takes_masks(it) and it.traits.moves_pixels
+    ]
+    has_masks = any(followers_of(it).own_masks is None for it in movers)
+    state = _State(masks, in_files, moved_alone, _linked(declared), owner, has_masks)
     completed: list[Stage] = []
     preparation: tuple[int, Stage] | None = None
     for at, stage in enumerate([*transforms, collate]):
@@ -80,6 +90,10 @@ class _State:
     in_files: Kinds
     moved_alone: set[str]
     active: Kinds
+    owner: str | None
+    """The image that they belong to. If None, it is whichever one a stage changes."""
+    owner_has_masks: bool
+    """Whether the spec's masks move with it. Otherwise they may belong to another image."""
     of_views: dict[str, Kinds] = field(default_factory=dict)
     """Those of each image that was made from the first."""
     pickers: tuple[Stage, ...] = ()
@@ -128,6 +142,9 @@ class _State:
         )
         is_alone = not is_collate and (is_mask or name in known)
         kinds = known if is_collate else {} if is_alone else self.of_views.get(name, self.active)
+        if not is_collate and self.owner and name not in ("image", self.owner, *self.of_views):
+            is_taken = self.owner_has_masks and stage.traits.moves_pixels
+            kinds = {} if is_taken else {**Followers(kinds).of_kind(Mask)}
         if own is not None:
             listed = Followers.of_masks(own).kinds
             if isinstance(own, list):
@@ -149,6 +166,7 @@ class _State:
             self.of_views = self.of_views | {it: _renamed(kinds, renames, at) for at, it in views}
             self.active = {name: it for name, it in self.active.items() if name not in kinds}
         elif renames:
+            self.owner = self.owner and renames.get(self.owner, [self.owner])[0]
             copies = range(max(map(len, renames.values())))
             self.active, *rest = (
                 {new: it for at in copies for new, it in _renamed(kinds, renames, at).items()}
