@@ -13,7 +13,7 @@ from annotated import (
     write_voc,
     write_yolo,
 )
-from support import assert_mentions, write_folder
+from support import REPOSITORY, assert_mentions, write_folder
 
 from batchwright import registry
 
@@ -74,6 +74,19 @@ def test_splits_that_a_data_yaml_names_in_vain(run, tmp_path):
 def test_yolos_labels_without_a_data_yaml(run, tmp_path):
     write_yolo(tmp_path / "data", MANY)["path"].unlink()
     assert "no data.yaml" in run("init", "data", status=1)
+
+
+@pytest.mark.parametrize(("recipe", "field"), [("yolo", "img"), ("rt_detr", "pixel_values")])
+def test_the_recipes_are_those_of_the_examples(run, tmp_path, recipe, field):
+    write_coco(tmp_path / "data", MANY)
+    run("init", "data", "--recipe", recipe)
+    example = registry.validate(REPOSITORY / f"examples/recipes/{recipe}.yaml").spec
+    written = registry.validate("spec.yaml").spec
+    assert (written.splits["train"].transforms, written.collate) == (
+        example.transforms,
+        example.collate,
+    )
+    assert registry.build("spec.yaml", split="valid").batch(0)[field].shape == (2, 3, 640, 640)
 
 
 def test_a_recipe_for_boxes_needs_boxes(run, tmp_path):

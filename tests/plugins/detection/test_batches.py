@@ -187,6 +187,8 @@ BOXED = [{"type": "scale", "size": 90}, {"type": "center_crop", "size": 256}, "r
         ("torchvision", [SMALL]),
         ("detr", [SMALL, "random_flip", "to_tensor"]),
         ("yolo", BOXED),
+        ("yolo", [{"type": "letterbox", "size": 96}]),
+        ("yolo", [{"type": "torchvision", "name": "Resize", "size": [48, 64]}]),
         (None, [SQUARE, {"type": "rotate", "degrees": 90}]),
     ],
 )
