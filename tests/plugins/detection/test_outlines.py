@@ -31,4 +31,4 @@ def test_run_lengths_come_back_as_they_were_and_only_their_boxes_are_sent():
 def test_runs_that_overrun_their_mask_are_refused():
     assert drawn([2, 3], [0, 6]).values()[0].all()
     with pytest.raises(ValueError, match="do not fit its size"):
-        drawn([2, 3], [1, 6])
+        drawn([2, 3], "16")

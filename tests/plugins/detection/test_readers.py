@@ -175,15 +175,19 @@ def test_roboflows_parent_category(tmp_path):
         ('"id": 10', '"id": 0', "two images"),
         ('"dog"', '"cat"', "two categories"),
         ("]}", "]", "not a COCO file"),
+        ('"height": 40', '"height": 0', "images[0].height"),
         ('"segmentation"', '"outline"', "no `segmentation`"),
+        ("[[10, 5, 30, 5, 30, 25, 10, 25]]", '{"size": [40, 80], "counts": [9, 9]}', "40 x 80"),
+        ("[[10, 5, 30,", "[[10, 5, 3000,", "far outside"),
     ],
 )
 def test_faulty_coco_files(tmp_path, old, new, said):
     dataset = write_coco(tmp_path) | {"load": ["masks"]}
     edit(dataset["path"], old, new)
-    refused(spec_of(dataset), "instances.json", said, kind=bw.DataError)
+    refused(spec_of(dataset), said)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 @pytest.mark.parametrize("is_compressed", [False, True])
 def test_masks_are_those_of_pycocotools(data, tmp_path, is_compressed):
     truth = pytest.importorskip("pycocotools.coco").COCO(

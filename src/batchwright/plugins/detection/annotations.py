@@ -153,7 +153,7 @@ def _mended(
             place = instances[has_it.argmax()].place
             refuse_rows(place, int(has_it.sum()), f"its box {problem}", "Correct or remove it.")
     clipped = boxes.clip(0, np.tile(sizes, 2)).astype(np.float32)
-    has_size = (clipped[:, 2:] > clipped[:, :2]).all(axis=1)
+    has_size = np.asarray((clipped[:, 2:] > clipped[:, :2]).all(axis=1))
     is_clipped = has_size & (np.abs(clipped - boxes) > _ROUNDING).any(axis=1)
     changes = {
         "box(es) reach beyond their picture, and are clipped": is_clipped,

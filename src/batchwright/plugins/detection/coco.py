@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -18,16 +18,17 @@ from batchwright.plugins.detection.annotations import (
     counted,
     table_of,
 )
-from batchwright.plugins.detection.outlines import RunLengths, decode_outline
+from batchwright.plugins.detection.outlines import read_outline
 
 _LEFT = re.compile(r"left|(?<![a-z])l(?![a-z])|^(?-i:L(?=[A-Z]))", re.IGNORECASE)
+_Side = Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
 
 
 class _Image(msgspec.Struct, gc=False):
     id: int | str
     file_name: str
-    height: int
-    width: int
+    height: _Side
+    width: _Side
 
 
 class _Annotation(msgspec.Struct, gc=False):
@@ -45,6 +46,9 @@ class _Category(msgspec.Struct):
     name: str | int
     supercategory: Any = None
     keypoints: list[str | int] | None = None
+
+    def __post_init__(self) -> None:
+        self.name = str(self.name).strip()
 
 
 class _File(msgspec.Struct):
@@ -123,21 +127,14 @@ def _entry(name: str, annotation: _Annotation, picture: Picture, points: int) ->
         if len(numbers) != 3 * points:
             raise ValueError(f"`keypoints` has {len(numbers)} numbers for {points} points")
         return numbers
-    text = annotation.segmentation
-    if bytes(text) == b"null" or not (outline := decode_outline(text)):
-        raise ValueError("it has no `segmentation`")
-    if isinstance(outline, RunLengths):
-        if outline.size != (size := (picture.height, picture.width)):
-            raise ValueError(f"its mask has the size {outline.size}, but its image {size}")
-    elif any(len(polygon) % 2 for polygon in outline):
-        raise ValueError("a polygon of its `segmentation` has an x without a y")
-    return text
+    read_outline(annotation.segmentation, picture.height, picture.width)
+    return annotation.segmentation
 
 
 def _real_categories(file: _File, path: str) -> tuple[list[_Category], list[str]]:
     """Roboflow adds a category that is only the parent of the others."""
     used = {str(it.category_id) for it in file.annotations}
-    parents = [it.supercategory for it in file.categories]
+    parents = [str(it.supercategory).strip() for it in file.categories]
     empty = [
         it
         for it in file.categories

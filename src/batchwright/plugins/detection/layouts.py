@@ -44,7 +44,7 @@ def yolo_files(download: bw.Download) -> bw.Guess | None:
         _refuse_nameless_labels(download)
         return None
     file = _one_of(list(described), "data")
-    path, datasets, notes = download.location(file), {}, []
+    path, datasets, notes = download.location(file), dict[str, list[str]](), []
     for split in (it for it in ("train", "val", "valid", "test") if it in described[file]):
         try:
             sources = sources_of(path, described[file], split)

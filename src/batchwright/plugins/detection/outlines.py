@@ -15,10 +15,12 @@ class RunLengths(msgspec.Struct):
 
 
 Outline = list[list[float]] | RunLengths
-decode_outline = msgspec.json.Decoder(Outline, strict=False).decode
+_decode = msgspec.json.Decoder(Outline | None, strict=False).decode
 
 SMALLEST_POLYGON = 6
 """The numbers of three corners."""
+_FARTHEST = 16
+"""Times the image's size. Drawing a polygon takes memory in proportion to its length."""
 
 
 class Outlines(bw.Mask):
@@ -30,7 +32,7 @@ class Outlines(bw.Mask):
         samples = bw.to_values(column)
         counts = np.array(list(map(len, samples)))
         encoded = [
-            _run_lengths(decode_outline(text), height, width)
+            _run_lengths(read_outline(text, height, width), height, width)
             for texts, (height, width) in zip(samples, sizes.tolist(), strict=True)
             for text in texts
         ]
@@ -41,6 +43,20 @@ class Outlines(bw.Mask):
         extents = np.array(list(map(pycocotools_mask().toBbox, encoded)), np.int64)
         extents[:, 2:] += extents[:, :2]
         return bw.InstanceMasks(planes, counts, sizes, extents)
+
+
+def read_outline(text: Any, height: int, width: int) -> Outline:
+    """pycocotools trusts its input, so it is checked here."""
+    outline: Outline | None = _decode(text)
+    if not outline:
+        raise ValueError("it has no `segmentation`")
+    if isinstance(outline, RunLengths):
+        is_whole = isinstance(runs := outline.counts, str) or sum(runs) in (0, height * width)
+        if outline.size != (height, width) or not is_whole:
+            raise ValueError(f"its `segmentation` is not for an image of {height} x {width}")
+    elif any(len(polygon) % 2 for polygon in outline):
+        raise ValueError("a polygon of its `segmentation` has an x without a y")
+    return outline
 
 
 def pycocotools_mask() -> Any:
@@ -56,12 +72,12 @@ def _run_lengths(outline: Outline, height: int, width: int) -> Any:
     tools = pycocotools_mask()
     runs: dict[str, Any] = {"size": [height, width], "counts": [height * width]}
     if isinstance(outline, RunLengths):
-        if outline.size != (height, width):
-            raise ValueError(f"a mask's size is {outline.size}, but its image's {(height, width)}")
         if outline.counts and isinstance(outline.counts, str):
             return runs | {"counts": outline.counts.encode()}
         runs["counts"] = outline.counts or runs["counts"]
     elif polygons := [it for it in outline if len(it) >= SMALLEST_POLYGON]:
+        if max(max(max(it), -min(it)) for it in polygons) > _FARTHEST * max(height, width):
+            raise ValueError("a polygon of its `segmentation` lies far outside it. Correct that")
         return tools.merge(tools.frPyObjects(polygons, height, width))
     return tools.frPyObjects(runs, height, width)
 

@@ -71,7 +71,7 @@ def _samples_of(batch: Any) -> tuple[list[bw.Sample], int]:
     """What is needed of each sample, and the number that the batch's labels start at."""
     is_pair = not isinstance(batch, Mapping)  # As for torchvision, whose label 0 is no object.
     targets = batch[1] if is_pair else batch["labels"] if "pixel_values" in batch else None
-    columns = batch if targets is None else bw.to_batch(list(targets))
+    columns: Any = batch if targets is None else bw.to_batch(list(targets))
     for name, remedy in _NEEDED.items():
         if name not in columns:
             raise bw.SpecError(f"coco_results needs the field {name!r} in the batch. {remedy}.")

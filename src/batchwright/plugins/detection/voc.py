@@ -116,7 +116,7 @@ def _read(
         if tree.tag != "annotation":
             raise bw.DataError(f"{place} holds <{tree.tag}>, not <annotation>. Move it elsewhere.")
         height, width = (int(_number(tree, f"size/{it}", place, 0)) for it in ("height", "width"))
-        if not (height and width):
+        if min(height, width) <= 0:
             location = f"{root}/{picture}"
             height, width = upright_size(location, bw.storage.read_bytes(location))
             unsized.append(place)

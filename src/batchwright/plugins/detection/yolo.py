@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any, Literal
 
 import msgspec
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 import batchwright as bw
 from batchwright.plugins.datasets.folders import endings_of, refuse_unread
