@@ -85,7 +85,8 @@ def _refuse_loose_entries(stage: Stage, batch: Batch, known: set[str]) -> None:
 
 def _count(column: Any) -> int | None:
     first = to_values(column)[0]
-    return len(first) if isinstance(first, list | tuple) or getattr(first, "ndim", 0) else None
+    has_axes = getattr(first, "ndim", 0) > 0
+    return len(first) if has_axes or isinstance(first, list | tuple) else None
 
 
 def _refuse_late_mapping(stages: list[Stage]) -> None:
