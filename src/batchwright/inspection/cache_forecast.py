@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -136,8 +135,10 @@ def _size_after(stages: Sequence[Stage], sample: _Sample) -> int:
         return sample.size
     if isinstance(form := picture.form(), Codec) and not all(moves):
         return sample.size
+    batch: Any = {"image": picture}
     try:
-        batch: Any = reduce(lambda it, stage: stage.run(it, [0]), stages, {"image": picture})
+        for stage in stages:
+            batch = stage.run(batch, [0])
     except ValueError:
         return sample.size
     after = form.round_trip(batch["image"]) if isinstance(form, Codec) else batch["image"]

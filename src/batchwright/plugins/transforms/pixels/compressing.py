@@ -78,7 +78,7 @@ class Jpeg(bw.Codec):
             simplejpeg.decode_jpeg(memory[start : start + size], _COLOURS[channels][0])
             for start, (_, _, channels, size) in zip(starts.tolist(), shapes.tolist(), strict=True)
         ]
-        return bw.Images.of(pixels).crop(*map(np.asarray, box))
+        return bw.Images.of(pixels).crop(*np.array(box))
 
 
 _COLOURS = {1: ("GRAY", "Gray"), 3: ("RGB", "420")}
