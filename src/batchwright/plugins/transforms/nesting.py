@@ -166,7 +166,10 @@ def views(
     """
     sources = _suffixes(field, followers)
     made = {name: column for name, column in batch.items() if name not in sources}
-    rows = np.arange(len(rng.keys))
+    rows, images = np.arange(len(rng.keys)), batch.get(field)
+    is_encoded = isinstance(images, bw.Images) and isinstance(images.form(), bw.Codec)
+    if is_encoded and sum(view.count or 1 for view in views.values()) > 2:
+        batch = {**batch, field: batch[field].settled()}  # Quicker than decoding for each view.
     for name, view in views.items():
         count = view.count or 1
         copies = {key: bw.take(column, rows.repeat(count)) for key, column in batch.items()}

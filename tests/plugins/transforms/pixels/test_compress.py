@@ -152,6 +152,12 @@ def test_the_cache_keeps_the_encoded_form(tmp_path, after):
     assert pipeline.cache_info().samples == 20
 
 
+def test_many_views_of_one_compressed_image(photos):
+    views = {"type": "views", "views": {"small": {"transforms": [CROP], "count": 3}}}
+    spec = folder_spec(photos, ["load_images", "compress", views])
+    assert_same(epochs(bw.registry.build(spec)), [plain_epoch(spec, epoch) for epoch in range(2)])
+
+
 def test_masks_and_paired_images_are_left_exact(photos):
     loading = [{"type": "load_images", "field": it} for it in ("image", "depth")] + ["add_mask"]
     exact, lossy = (
