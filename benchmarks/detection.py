@@ -1,8 +1,10 @@
 """The detection recipes in examples/recipes, beside the loaders that people train them with."""
 
+import io
 import json
 import os
 import shutil
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
@@ -77,7 +79,8 @@ def ours(recipe, root, **more):
 
 def under_dataloader(make_dataset, batch_size, per_epoch):
     """A slow peer gets shorter epochs, so that it is timed in about as long as the others."""
-    data, collate = make_dataset()
+    with redirect_stdout(io.StringIO()):  # Their progress reports would break up the table.
+        data, collate = make_dataset()
     order = RandomSampler(data, num_samples=per_epoch)
     options = {"num_workers": 2, "persistent_workers": True, "collate_fn": collate}
     return rate(DataLoader(data, batch_size, sampler=order, **options), len(order), warm_epochs=1)
