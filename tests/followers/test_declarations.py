@@ -200,6 +200,12 @@ def test_boxes_find_the_size_of_an_image_in_any_layout(image, convert):
     assert first(data, boxes={"boxes": {"normalized": True}})["boxes"].tolist() == [[10, 5, 20, 20]]
 
 
+def test_boxes_find_the_size_of_an_image_of_another_name():
+    data = [{"img": noise(20, 40), "boxes": [[0.25, 0.25, 0.5, 1]]}]
+    sample = first(data, MIRROR | {"field": "img"}, boxes={"boxes": {"normalized": True}})
+    assert sample["boxes"].tolist() == [[20, 5, 30, 20]]
+
+
 def test_labels_that_would_outlast_their_boxes_are_refused():
     data = table(boxes=[[0, 0, 4, 4], [15, 5, 25, 10]], labels=[3, 5], shape=[20, 40])
     crop = {"type": "center_crop", "size": 20}

@@ -38,13 +38,14 @@ def give_followers(
     masks = {stage.field for stage in every if stage.traits.gives_mask}
     loaded = [stage for stage in every if stage.traits.gives == "pixels"]
     others = {*masks, *declared, *(new for it in loaded for new in _loaded_from(it, in_files))}
-    image = next((it.field for it in loaded if it.field not in others), "image")
     moved_alone = {it.field for it in every if takes_masks(it) and it.traits.moves_pixels}
-    changed = {it.field for it in every if takes_masks(it)} - others
+    changed = [it.field for it in every if takes_masks(it) and it.field not in others]
+    first = changed[0] if changed and "image" not in changed else "image"
+    image = next((it.field for it in loaded if it.field not in others), first)
     renamed = {
         new for it in every if it not in loaded for new in chain(*it.traits.renames.values())
     }
-    owner = "image" if "image" in changed - renamed else None
+    owner = "image" if "image" in {*changed} - renamed else None
     movers = [
         it for it in every if it.field == owner and takes_masks(it) and it.traits.moves_pixels
     ]
