@@ -1,6 +1,7 @@
 import gc
 import multiprocessing
 import os
+import signal
 import zipfile
 from pathlib import Path
 
@@ -70,6 +71,12 @@ def _test_components():
 
     for component in components.ALL:
         registry.register(component)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _interrupts_are_raised():
+    """Shells ignore SIGINT in background jobs."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -100,7 +100,6 @@ def test_a_failing_stage(children, spec, parts):
 
 
 def test_ctrl_c(children):
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # Shells ignore it in background jobs.
     with registry.build(faulty("interrupt", workers=2)) as pipeline:
         with pytest.raises(KeyboardInterrupt):
             list(pipeline)

@@ -193,7 +193,6 @@ os.register_at_fork(after_in_parent=lambda: interrupts and signal.raise_signal(i
     [lambda it: it, lambda it: it.dataloader(num_workers=1, multiprocessing_context="fork")],
 )
 def test_ctrl_c_inside_fork_arrives(children, adapt):
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     with registry.build(numbers_spec(8, loader=FORK)) as pipeline:
         interrupts.append(signal.SIGINT)
         with pytest.raises(KeyboardInterrupt):
