@@ -19,6 +19,8 @@ from batchwright.data.batches import EXAMPLES, Sample, kind_of, same, to_samples
 from batchwright.data.episodes import ByClass
 from batchwright.data.samples import own_copy
 from batchwright.errors import PluginError, explain
+from batchwright.followers.group import Followers
+from batchwright.followers.kind import Follower
 from batchwright.registry.binding import bind
 from batchwright.registry.components import Component
 from batchwright.registry.documents.loading import load
@@ -49,14 +51,18 @@ def check(
     component: Component,
     arguments: Mapping[str, Any] | None = None,
     samples: list[Any] | None = None,
+    followers: Mapping[str, Follower] | None = None,
 ) -> None:
     """Raise `PluginError` if a component of any kind breaks its contract.
 
     `arguments` are as in a spec. A transform or collate is tried on `samples`, which default to
-    `example_samples`. It checks the arguments, pickling, determinism, the declared traits, and
-    that the input is left unchanged.
+    `example_samples`, and `followers` gives the kinds of their other fields. It checks the
+    arguments, pickling, determinism, the declared traits, and that the input is left unchanged.
     """
     stage = _bound(component, arguments or {})
+    if followers:
+        _require(component.takes_followers, stage, "it takes no `followers`")
+        stage = stage.with_arguments(followers=Followers({**followers}))
     copy = _through_pickle(
         stage, stage, "it cannot be pickled; define it at the top level of a module"
     )
@@ -122,6 +128,8 @@ def _caller(stage: Stage, given: Any, key: int) -> Callable[[], Any]:
     extra: dict[str, Any] = {"rng": generator(key)} if component.takes_rng else {}
     if component.kind == "dataset":
         return lambda: _contents(stage)
+    if component.kind == "follower":
+        return stage
     if component.kind != "sampler":
         return lambda: stage(given, **extra)
     offered = {

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
+from annotated import write_coco, write_voc, write_yolo
 from components import scribble
 from PIL import ImageOps
 from pydantic import BaseModel, ConfigDict
@@ -198,6 +199,11 @@ def built_in_trials(photos, glyphs, folder):
     for name, support, query in (("files", "a/000.png", "a/001.png"), ("rows", 0, 1)):
         listed = {"classes": ["0"], "support": [[support]], "query": [[query]]}
         (folder / f"{name}.jsonl").write_text(json.dumps(listed))
+    objects = {"boxes": np.array([[4.0, 5, 30, 20]]), "labels": np.array([1])}
+    with_boxes = (
+        [it | objects for it in example_samples()],
+        {"boxes": bw.Boxes.model_validate({"with": ["labels"]})},
+    )
     return {
         plugins.arrays: [{"path": folder / "x.npy"}],
         plugins.class_list: [{"path": glyphs}],
@@ -249,6 +255,16 @@ def built_in_trials(photos, glyphs, folder):
         plugins.cutmix: [{"num_classes": 2}],
         plugins.mixup: [{"num_classes": 2}],
         plugins.flat_episode: [{}, episode],
+        plugins.bucketed: [{"by": "length"}],
+        plugins.during: [{"epochs": [0, 1], "transforms": ["random_flip"]}],
+        plugins.letterbox: [{"size": 24}],
+        plugins.mosaic: [{"size": 24}, *with_boxes],
+        plugins.to_pixels: [{"channels": "last"}],
+        plugins.detection_collate: [{"format": "yolo"}, *with_boxes],
+        plugins.random_iou_crop: [{}, *with_boxes],
+        plugins.coco: [{"path": write_coco(folder / "coco")["path"]}],
+        plugins.voc: [{"root": write_voc(folder / "voc")["root"]}],
+        plugins.yolo: [{"path": write_yolo(folder / "yolo")["path"]}],
     }
 
 
