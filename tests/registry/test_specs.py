@@ -270,7 +270,7 @@ def test_the_json_schema_accepts_what_build_accepts(write):
         plain | {"transforms": ["to_tensor", "speckle"], "cache": {"max_size": "8GB"}}
     )
     for wrong in (
-        {"transforms": ["scale"]},
+        {"transforms": ["center_crop"]},
         {"transforms": [SCALE | {"sise": 1}]},
         {"sampler": "to_tensor"},
         {"shufle": 1},

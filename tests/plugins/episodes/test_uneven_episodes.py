@@ -163,7 +163,9 @@ def test_episodes_of_different_sizes_cannot_be_stacked(uneven, counts, n_way):
 @BOTH
 def test_the_preview_shows_each_classes_own_examples(uneven, monkeypatch, counts):
     pipeline, pasted = registry.build(image_spec(uneven, counts)), []
-    monkeypatch.setattr(preview, "_paste", lambda _, image, x, y, side: pasted.append((x, y)))
+    monkeypatch.setattr(
+        preview.sheets, "_paste", lambda _, image, x, y, side: pasted.append((x, y))
+    )
     sheet, episode = preview.picture(pipeline), pipeline.batch(0)
     shown = sum(np.bincount(episode[it], minlength=9).clip(0, 10) for it in ("ys", "yq"))
     assert np.unique([y for _, y in pasted], return_counts=True)[1].tolist() == [*shown[shown > 0]]

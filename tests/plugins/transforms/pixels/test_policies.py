@@ -259,10 +259,10 @@ def test_masks_get_the_moves_alone(monkeypatch, stage):
         return lambda *given, **where: seen.append(given) or real(interpolation)(*given, **where)
 
     monkeypatch.setattr(policies, "operations_loop", spy)
-    masks = {"mask": {"fill": 255}}
-    result = stage.function(batch, rng=draws(60), interpolation="bicubic", masks=masks)[
-        "mask"
-    ].array()
+    stage.function(batch, rng=draws(60), interpolation="bicubic")  # Alone, it is one call.
+    followers = bw.Followers({"mask": bw.Mask(fill=255)})
+    batch = stage.function(batch, rng=draws(60), interpolation="bicubic", followers=followers)
+    result = batch["mask"].array()
     _, operations, amounts, _ = seen[0]
     for moved, drawn, sizes in zip(result, operations, amounts, strict=True):
         moves = (
