@@ -124,7 +124,8 @@ def test_profile_and_a_local_plugin(run, saved, photos, tmp_path):
 
 def test_list(run):
     assert_mentions(run("list"), "image_folder", "n_way, n_episodes", "batchwright")
-    assert_mentions(run("list", "scale"), "integer or [integer, integer]", "required", '"bilinear"')
+    crop = run("list", "random_resized_crop")
+    assert_mentions(crop, "integer or [integer, integer]", "required", '"bilinear"')
     assert "Did you mean 'scale'" in run("list", "scael", status=1)
 
 
