@@ -121,7 +121,7 @@ def test_a_stages_argument_that_changes_between_epochs_changes_in_the_workers():
 
 
 def test_alternating_pipelines_keep_their_workers_and_a_sweep_does_not(children, photos):
-    stages = ["load_images", {"type": "scale", "size": [4, 4]}]
+    stages = ["load_images", {"type": "scale", "size": [4, 4]}, "random_flip"]
     spec = folder_spec(photos, stages, loader=FORK | {"workers": 1})
     pipelines = [registry.build(spec) for _ in range(8)]
     seen = []

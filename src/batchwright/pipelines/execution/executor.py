@@ -20,6 +20,8 @@ from batchwright.pipelines.planning.skipping import innermost
 from batchwright.pipelines.sampling.order import Job, Schedule
 from batchwright.pipelines.system.machine import jobs_in_flight, worker_count
 from batchwright.pipelines.system.threads import in_threads
+from batchwright.registry.held_generators import is_users
+from batchwright.registry.stages import Stage
 
 _WORKERS_PER_THREAD = 4  # Making floats of their pixels is much less work than decoding them.
 _MOST_IDLE_POOLS = 3  # For training, validation and a test set.
@@ -120,6 +122,14 @@ def _flattened(results: Generator[list[Output], None, None]) -> Generator[Output
                 )
 
 
+def _may_read_users_globals(stage: Stage) -> bool:
+    """A pure stage promises not to, and a library's stage that draws from `rng` has none."""
+    return any(
+        not it.traits.pure and (it.traits.may_use_global_generators or is_users(it.func.function))
+        for it in stage.walk()
+    )
+
+
 def _digest_of_stages(plan: Plan) -> bytes | None:
     """Tells whether workers' copies are out of date. None if that cannot be known."""
     if plan.index.table is None:  # A dataset object may change in ways that nothing shows.
@@ -127,7 +137,7 @@ def _digest_of_stages(plan: Plan) -> bytes | None:
     stages = [op.stage for op in innermost(plan.ops) if isinstance(op, Apply)]
     stages.append(plan.collate.stage)
     # So may the global variables that a stage reads. Only a fork would inherit their new values.
-    if start_method(plan.loader) == "fork" and not all(stage.traits.pure for stage in stages):
+    if start_method(plan.loader) == "fork" and any(map(_may_read_users_globals, stages)):
         return None
     digest = hashlib.blake2b()
     with suppress(Exception):
