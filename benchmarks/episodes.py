@@ -291,8 +291,8 @@ def targets():
     )
     return [
         _warm((60, 5, 5), 20, Peer("EasyFSL", [partial(easyfsl, 60, 5, 5)], "easyfsl")),
-        _warm((10, 5, 15), 8),
-        _warm((5, 1, 15), 6),
+        _warm((10, 5, 15), 11),
+        _warm((5, 1, 15), 9),
         Case(
             "build + first 100 episodes, 60-way",
             "episodes/s",

@@ -204,7 +204,7 @@ def targets():
             "32x32 arrays, pad-crop + flip",
             "images/s",
             partial(ours, *small),
-            [_ffcv("pad", 0, 256, 3), arrays],
+            [_ffcv("pad", 0, 256, 10), arrays],
         ),
     ]
 
