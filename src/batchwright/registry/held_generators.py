@@ -198,7 +198,7 @@ def _names_in(code: CodeType) -> tuple[str, ...]:
     return *code.co_names, *inner
 
 
-def is_users(value: type | FunctionType | ModuleType) -> bool:
+def is_users(value: Callable[..., Any] | ModuleType) -> bool:
     """Whether it is defined outside the installed libraries, whose code is too much to follow."""
     return _is_users_module(value.__name__ if type(value) is ModuleType else value.__module__)
 
