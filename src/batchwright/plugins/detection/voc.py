@@ -132,7 +132,8 @@ def _read(
 
 def _parsed(location: str, data: bytes) -> Element:
     try:
-        return ElementTree.fromstring(data.lstrip())
+        root: Element = ElementTree.fromstring(data.lstrip())
+        return root
     except DefusedXmlException:
         raise bw.DataError(
             f"{location} declares an entity, which is not read. Remove it."
