@@ -153,6 +153,7 @@ def torchrun(ranks, *arguments, nodes=1, node=0, port=None, **options):
         *layout,
         *meeting,
         *arguments,
+        paths=[Path(__file__).parent / "jobs/startup"],
         env={"GLOO_SOCKET_IFNAME": "lo"},
         **options,
     )
