@@ -34,7 +34,7 @@ class Case:
     peers: list[Peer] = field(default_factory=list)
 
 
-def rate(loader, per_epoch, step=None, warm_epochs=2):
+def rate(loader, per_epoch, step=None, warm_epochs=2, windows=WINDOWS):
     """The median rate of several windows of whole epochs, after a warm-up."""
 
     def epoch():
@@ -45,7 +45,7 @@ def rate(loader, per_epoch, step=None, warm_epochs=2):
     for _ in range(warm_epochs):
         epoch()
     rates = []
-    for _ in range(WINDOWS):
+    for _ in range(windows):
         started, epochs = time.perf_counter(), 0
         while (elapsed := time.perf_counter() - started) < WINDOW_SECONDS:
             epoch()

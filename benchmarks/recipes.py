@@ -24,10 +24,15 @@ COPIES = 4
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 
 
-def ours(recipe, root, batch_size=64, size=None, **more):
+def spec_of(recipe, root):
     spec = registry.validate(SPECS / f"{recipe}.yaml").spec.model_dump()
     spec["dataset"]["root"] = root
     spec["sampler"] = "random"  # Copies of one file would share a decode, which no peer's do.
+    return spec
+
+
+def ours(recipe, root, batch_size=64, size=None, **more):
+    spec = spec_of(recipe, root)
     if size:
         spec["transforms"][1]["size"] = size
     pipeline = registry.build(spec | {"batch_size": batch_size} | more)
@@ -51,7 +56,7 @@ def as_a_stage(root, make_transform, **more):
     return rate(pipeline, pipeline.state_dict()["samples"], warm_epochs=1)
 
 
-def _timm_options(size):
+def timm_options(size):
     return {
         "input_size": (3, size, size),
         "is_training": True,
@@ -65,7 +70,7 @@ def _timm_options(size):
 def timm_transform(size=224):
     from timm.data import create_transform
 
-    return create_transform(**_timm_options(size))
+    return create_transform(**timm_options(size))
 
 
 def timm_loader(root, prefetcher, batch_size=64, size=224):
@@ -81,7 +86,7 @@ def timm_loader(root, prefetcher, batch_size=64, size=224):
         use_prefetcher=prefetcher,
         device=torch.device("cpu"),
         collate_fn=mixup if prefetcher else None,
-        **_timm_options(size),
+        **timm_options(size),
     )
     step = None if prefetcher else lambda batch: mixup(*batch)
     return rate(loader, len(loader) * batch_size, step, warm_epochs=1)

@@ -16,6 +16,7 @@ from torchvision.datasets import ImageFolder
 from batchwright import registry
 
 BATCH_SIZE = 32
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def build_spec(folder, size, compress=False):
@@ -28,6 +29,7 @@ def build_spec(folder, size, compress=False):
     return {
         "dataset": {"type": "image_folder", "root": folder},
         "batch_size": BATCH_SIZE,
+        "loader": {"device": DEVICE},
         "splits": {
             "train": {
                 "fraction": 0.6,
@@ -65,7 +67,8 @@ class TimmBatches:
 
     def __iter__(self):
         for images, labels in self.loader:
-            yield dict(zip(("image", "label"), self.mixup(images, labels), strict=True))
+            images, labels = self.mixup(images.to(DEVICE), labels.to(DEVICE))
+            yield {"image": images, "label": labels}
 
 
 def train(model, batches, epochs):
@@ -101,7 +104,7 @@ def main():
         timm.utils.random_seed(seed)
         model = timm.create_model(
             "resnet18.a1_in1k", pretrained=True, num_classes=len(valid.classes)
-        )
+        ).to(DEVICE)
         if arguments.loader == "timm":
             batches = TimmBatches(spec, arguments.size)
         else:
