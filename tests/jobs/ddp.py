@@ -26,7 +26,7 @@ loader = (
     else pipeline
 )
 if phase == "datapipe":
-    # It forks just after a collective, which a plain fork may not survive on Python below 3.11.10.
+    # It forks just after a collective, when another thread may hold a lock.
     forking = {"num_workers": 2, "multiprocessing_context": worker_context("fork")}
     loader = torch.utils.data.DataLoader(pipeline.datapipe(), batch_size=None, **forking)
 

@@ -93,7 +93,7 @@ class Loop:
                 f"{self._name} needs a `where` of {count} booleans, one for each image, "
                 f"but got {where.dtype} {list(where.shape)}."
             )
-        return where.nonzero()[0]
+        return np.flatnonzero(where)
 
     def _per_image(
         self, parameters: tuple[ArrayLike, ...], count: int, rows: NDArray[np.intp]

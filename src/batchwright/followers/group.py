@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,6 @@ from batchwright.followers.kind import Change, Follower
 from batchwright.followers.moves import Move
 from batchwright.followers.pictures import Mask
 
-Kind = TypeVar("Kind", bound=Follower)
 Masks = list[str] | dict[str, Mask] | None
 """The type of a stage's argument `masks`. Its default, None, stands for the spec's own `masks`."""
 
@@ -43,7 +42,7 @@ class Followers(Mapping[str, Follower]):
     def __len__(self) -> int:
         return len(self.kinds)
 
-    def of_kind(self, kind: type[Kind]) -> dict[str, Kind]:
+    def of_kind[Kind: Follower](self, kind: type[Kind]) -> dict[str, Kind]:
         return {name: it for name, it in self.kinds.items() if isinstance(it, kind)}
 
     @property

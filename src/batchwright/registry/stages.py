@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, GetPydanticSchema
 
@@ -25,6 +25,10 @@ class Stage(partial[Any]):
     func: Component
     place: str = ""
     """Where the spec names it."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """From Python 3.14 on, a `partial` that a class holds would become its method."""
+        return self
 
     @property
     def name(self) -> str:

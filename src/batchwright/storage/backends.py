@@ -5,15 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from types import ModuleType
-from typing import TypeVar
 
 from batchwright.data import activity
 from batchwright.data.reading_pool import reading_pool
 from batchwright.errors import DataError, ServerError
 from batchwright.storage import disk, remote
 from batchwright.storage.status import Status
-
-Result = TypeVar("Result")
 
 _FILES_WORTH_LISTING = 32
 # What a mounted network file system gives when its server is away.
@@ -44,7 +41,9 @@ def unreadable(location: str, error: OSError) -> DataError:
     return DataError(f"cannot read {location}: {cause}. Check the path and its storage.")
 
 
-def map_over(function: Callable[[str], Result], locations: Sequence[str]) -> Iterator[Result]:
+def map_over[Result](
+    function: Callable[[str], Result], locations: Sequence[str]
+) -> Iterator[Result]:
     if len(locations) < 2 or not reads_side_by_side(locations[0]):
         yield from map(function, locations)
         return

@@ -10,7 +10,7 @@ from typing import Any
 
 from batchwright.errors import DataError, explain
 from batchwright.storage import disk
-from batchwright.storage.retrying import Result, with_retries
+from batchwright.storage.retrying import with_retries
 from batchwright.storage.status import Status
 
 CONCURRENT_READS = 32
@@ -45,7 +45,7 @@ def _connect(url: str) -> tuple[Any, str]:
         raise DataError(f"cannot open {url}: {explain(error)}. {remedy}.") from error
 
 
-def _call(url: str, action: Callable[[Any, str], Result]) -> Result:
+def _call[Result](url: str, action: Callable[[Any, str], Result]) -> Result:
     def request() -> Result:
         system, path = _connect(url)
         try:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import Any, TypeVar
+from typing import Any
 
 from batchwright.data.reading_pool import pause
 from batchwright.errors import DataError, explain, printable
@@ -22,10 +22,8 @@ _BUSY = (429, 503)
 _log = logging.getLogger("batchwright")
 _jitter = random.SystemRandom()  # The global generator belongs to the user's stages.
 
-Result = TypeVar("Result")
 
-
-def with_retries(url: str, request: Callable[[], Result]) -> Result:
+def with_retries[Result](url: str, request: Callable[[], Result]) -> Result:
     """A lasting failure of the server, as against one of this file, is a `ConnectionError`."""
     deadline, backoff, failures = time.monotonic() + PATIENCE_SECONDS, FIRST_PAUSE_SECONDS, 0
     while True:

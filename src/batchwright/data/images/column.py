@@ -415,7 +415,7 @@ class Images(Column):
 
     def _draw_coded(self, out: Bytes) -> None:
         sizes = self.shapes.prod(axis=1)
-        offsets = (sizes.cumsum() - sizes) * (len(out) // max(sizes.sum(), 1))
+        offsets = (sizes.cumsum() - sizes) * (len(out) // max(int(sizes.sum()), 1))
         for run in coded.runs(self._own_table()):
             part = self[run]._decoded()
             _render()(out[offsets[run.start] :], 0, len(part), *part._kernel_arguments())

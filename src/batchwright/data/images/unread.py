@@ -1,7 +1,7 @@
 """Pixels that stay on disk until it is known which of them show."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,8 +9,6 @@ from batchwright import image_table as g
 from batchwright.data.buffers import Bytes
 from batchwright.data.forms import Fetch
 from batchwright.data.images.geometry import Int64s, shown_corners
-
-Owner = TypeVar("Owner")
 
 
 class Unread(NamedTuple):
@@ -30,7 +28,7 @@ def fetch_shown(
             fetch((offsets + starts)[inside], (offsets + stops)[inside])
 
 
-def owners_of(kind: type[Owner], owners: tuple[object, ...]) -> Iterator[Owner]:
+def owners_of[Owner](kind: type[Owner], owners: tuple[object, ...]) -> Iterator[Owner]:
     for owner in owners:
         if isinstance(owner, kind):
             yield owner

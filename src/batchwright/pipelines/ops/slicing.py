@@ -3,7 +3,6 @@
 from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import TypeVar
 
 import numpy as np
 
@@ -11,8 +10,6 @@ from batchwright import memory
 from batchwright.data.batches import Rows
 from batchwright.data.images import Images
 from batchwright.pipelines.ops.chunk import Chunk
-
-Result = TypeVar("Result")
 
 _FIRST_ROWS = 4
 _MOST_DECODED_BYTES = 128 << 20
@@ -24,7 +21,7 @@ class Pace:
     def __init__(self, bytes_at_once: int) -> None:
         self._bytes_at_once, self._rows = bytes_at_once, _FIRST_ROWS
 
-    def over(
+    def over[Result](
         self, chunk: Chunk, work: Callable[[Chunk], tuple[Result, int]], ends: Sequence[int] = ()
     ) -> Iterator[Result]:
         """`work` gives a result for a part of the chunk, and how many bytes it held on the way.

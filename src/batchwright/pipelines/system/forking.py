@@ -1,7 +1,7 @@
 """Fork workers from a process that has other threads, and make sure that each comes alive.
 
-Before 3.11.10, CPython hangs inside `fork` in the child if a native thread, such as gloo's after a
-collective, was entering Python at that moment (python/cpython#112275).
+A child hangs inside `fork` if it needs a lock that another thread, such as gloo's after a
+collective, held at that moment.
 """
 
 import gc

@@ -7,12 +7,10 @@ import uuid
 import weakref
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import DupFd
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from batchwright.errors import SpecError, explain
 from batchwright.pipelines.system.shared_memory import LargeBuffers, SharedFile, is_spawning
-
-Contents = TypeVar("Contents")
 
 _SMALLEST_SHARED = 1 << 16
 _ALIGNMENT = 64
@@ -20,7 +18,7 @@ _ALIGNMENT = 64
 _alive: "weakref.WeakValueDictionary[str, SharedPickle[Any]]" = weakref.WeakValueDictionary()
 
 
-class SharedPickle(Generic[Contents]):
+class SharedPickle[Contents]:
     """Unpickled where the original lives, it is the original: loaders clone their datapipes."""
 
     def __init__(self, contents: Contents, name: str | None = None) -> None:

@@ -5,21 +5,18 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from batchwright.data import activity
 from batchwright.errors import DataError
 from batchwright.pipelines.system.torch_modes import threads_have_default_modes
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 _JOIN_SECONDS = 2
 # A thread that is inside torch when the interpreter shuts down aborts the process.
 _JOIN_AT_EXIT_SECONDS = 30
 
 
-def in_threads(
+def in_threads[Job, Result](
     function: Callable[[Job], Result],
     jobs: Iterable[Job],
     threads: int,

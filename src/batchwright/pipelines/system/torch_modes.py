@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import get_default_dtype, is_autocast_enabled, is_grad_enabled, is_inference_mode_enabled
@@ -11,11 +11,10 @@ from torch._C import _len_torch_dispatch_stack
 from torch.overrides import handle_torch_function, has_torch_function_unary
 from torch.utils._python_dispatch import _disable_current_modes
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
-
-def without_torch_modes(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def without_torch_modes[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """Make a function run under torch's defaults. For a generator, wrap each `next` instead."""
 
     @wraps(function)

@@ -164,7 +164,8 @@ def _levels(file: headers.Bare) -> NDArray[Any]:
         raw.require_small((*image.size, channels), 2)
         codecs = raw.library("imagecodecs")
         decode = codecs.png_decode if image.format == "PNG" else codecs.jpeg2k_decode
-        return np.atleast_3d(decode(file.data))[..., :channels]  # A clear colour is no channel.
+        levels: NDArray[Any] = np.atleast_3d(decode(file.data))
+        return levels[..., :channels]  # A clear colour is no channel.
     return _indices(image, file) if (file.depth or 8) < 8 else np.atleast_3d(np.asarray(image))
 
 

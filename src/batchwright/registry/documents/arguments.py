@@ -2,15 +2,13 @@
 
 import reprlib
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from batchwright.errors import nearest, suggest
 from batchwright.registry.documents.document import Document, KeyPath
-
-Model = TypeVar("Model", bound=BaseModel)
 
 # What people carry over from DataLoader, and its place in a spec.
 _HABITS = {
@@ -22,7 +20,7 @@ _HABITS = {
 }
 
 
-def check(
+def check[Model: BaseModel](
     model: type[Model], data: dict[str, Any], document: Document, at: KeyPath
 ) -> Model | None:
     """Give the validated model, or add faults to the document and give None."""

@@ -137,7 +137,7 @@ def locate(fetch: Fetch, start: int, size: int, compression: str, depth: int) ->
                 levels = page[4:at]
             found = np.full((count, 2), -1)
             depths = _integers(levels, depth.bit_length(), count)
-            _require(depths.max(initial=0) <= depth)
+            _require(int(depths.max(initial=0)) <= depth)
             is_set = depths == depth
             present = int(is_set.sum())
             _require(kind == _DATA or header[8][2] == count - present)
