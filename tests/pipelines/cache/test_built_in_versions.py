@@ -40,7 +40,7 @@ CASES = {
 }
 RECORDED = {
     "center_crop": (1, "679fcbebb8c8"),
-    "compress": (1, "4ddb3633e477"),
+    "compress": (2, "b5c8f1c7eada"),
     "convert_dict": (1, "03d135f1f953"),
     "grayscale": (1, "f51c1b3c8ae9"),
     "letterbox": (1, "2be626c59235"),

@@ -12,6 +12,7 @@ from PIL import Image
 from support import assert_same, epochs, folder_spec, noise, write_folder
 
 import batchwright as bw
+from batchwright.compiled.loops import checked
 from batchwright.plugins import compress, scale
 
 FORMATS = ["blocks", "jpeg"]
@@ -96,6 +97,30 @@ def test_decoding_a_part_gives_the_pixels_of_decoding_all(shapes, format, steps,
         late, early = (getattr(it, name)(*arguments) for it in (late, early))
     assert_same(late.arrays(), early.arrays())
     assert_same(pickle.loads(pickle.dumps(late)).arrays(), early.arrays())
+
+
+@given(st.data(), st.integers(1, 90), st.integers(1, 140), st.sampled_from([1, 3]))
+def test_a_crop_of_a_jpeg_is_that_of_the_whole_file(data, height, width, channels):
+    images = compressed([noise(height, width, channels)], format="jpeg")
+    file = images.form().pack(images, lambda size: np.empty(size, np.uint8)).memory
+    whole = np.atleast_3d(Image.open(io.BytesIO(file)))
+    top, bottom, left, right = (
+        edge
+        for side in (height, width)
+        for edge in sorted(data.draw(st.sets(st.integers(0, side), min_size=2, max_size=2)))
+    )
+    with checked():
+        part = images.crop(top, left, bottom - top, right - left)[0]
+    assert np.array_equal(part, whole[top:bottom, left:right])
+
+
+@pytest.mark.parametrize("length", [40, 160, 640, 900])
+def test_a_jpeg_that_is_cut_short_is_not_read_past_its_end(length):
+    images = compressed([noise(40, 70)], format="jpeg")
+    packed = images.form().pack(images, lambda size: np.empty(size, np.uint8))
+    packed.shapes[:, 3] = length
+    with checked(), pytest.raises(ValueError, match=r"(?i)jpeg|marker"):
+        images.form().unpack(packed).array()
 
 
 def test_a_crop_reads_only_the_rows_of_tiles_under_it():
@@ -187,8 +212,8 @@ def test_what_it_cannot_take_is_refused_by_build(photos, stages, message):
 
 
 def test_a_side_too_long_for_jpeg_is_refused():
-    with pytest.raises(ValueError, match="65,500 pixels"):
-        compressed([noise(1, 65_501)], format="jpeg")
+    with pytest.raises(ValueError, match="65,472 pixels"):
+        compressed([noise(1, 65_473)], format="jpeg")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Lossy encodings, in which a cache holds several times as many images."""
 
+import io
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -10,7 +11,10 @@ import batchwright as bw
 from batchwright.plugins.types import uses_named_fields
 
 _TILE = np.array([8, 16])
-_LONGEST = 65_500  # libjpeg's limit.
+_JPEG_TILE_WIDTH = 32
+_LONGEST = 65_472  # libjpeg's limit, in whole tiles.
+_PAGE = 4096  # A file is a loop's target in rows of so many bytes.
+_COLOURS = {1: "GRAY", 3: "RGB"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,10 @@ def _in_tiles(shapes: Any) -> Any:
 
 @dataclass(frozen=True)
 class Jpeg(bw.Codec):
-    """Baseline JPEG with half-size chroma. A shape's fourth number is the file's length."""
+    """Baseline JPEG with half-size chroma, in whole tiles across. See `loops/restarts.py`.
+
+    A shape's fourth number is the file's length.
+    """
 
     quality: int
 
@@ -58,30 +65,53 @@ class Jpeg(bw.Codec):
         return shapes[..., 3]
 
     def encode(self, images: bw.Images) -> bw.Packed:
-        import simplejpeg
-
-        files = [
-            simplejpeg.encode_jpeg(pixels, self.quality, *_COLOURS[pixels.shape[2]])
-            for pixels in images.arrays()
-        ]
+        files = [self._file(pixels) for pixels in images.arrays()]
         sizes = np.array([len(file) for file in files])
         memory = np.frombuffer(b"".join(files), np.uint8)
         return bw.Packed(memory, sizes.cumsum() - sizes, np.column_stack((images.shapes, sizes)))
 
+    def _file(self, pixels: Any) -> bytes:
+        from PIL import Image
+
+        _, width, channels = pixels.shape
+        pixels = np.pad(pixels, [(0, 0), (0, -width % _JPEG_TILE_WIDTH), (0, 0)], "edge")
+        Image.fromarray(pixels[..., 0] if channels == 1 else pixels).save(
+            file := io.BytesIO(),
+            "JPEG",
+            quality=self.quality,
+            restart_marker_blocks=int(_JPEG_TILE_WIDTH // _jpeg_block_side(channels)),
+        )
+        return file.getvalue()
+
     def decode(self, packed: bw.Packed, box: bw.Box) -> bw.Images:
         import simplejpeg
 
+        from batchwright.plugins.transforms.pixels.loops import restarts
+
         memory, starts, shapes, fetch = packed
+        channels, lengths, ones = shapes[:, 2], shapes[:, 3], np.ones_like(starts)
         if fetch:
-            fetch(starts, starts + shapes[:, 3])
+            fetch(starts, starts + lengths)
+        tile = np.column_stack((_jpeg_block_side(channels), ones * _JPEG_TILE_WIDTH))
+        corner, size = np.column_stack(box[:2]), np.column_stack(box[2:])
+        counts = -(-shapes[:, :2] // tile)
+        # One more pixel all round, since a pixel's chroma is blended with its neighbours'.
+        first = np.maximum(corner - 1, 0) // tile
+        stop = np.minimum((corner + size) // tile + 1, counts)
+        kept = (stop - first) * tile
+        kept[:, 0] = np.minimum(kept[:, 0], shapes[:, 0] - first[:, 0] * tile[:, 0])
+        files = bw.Images.within(memory, starts, np.column_stack((ones, lengths, ones)))
+        room = np.column_stack((-(-lengths // _PAGE), ones * _PAGE, ones))
+        files = restarts.cut(files, counts[:, 1], first, stop, kept, shapes=room)
         pixels = [
-            simplejpeg.decode_jpeg(memory[start : start + size], _COLOURS[channels][0])
-            for start, (_, _, channels, size) in zip(starts.tolist(), shapes.tolist(), strict=True)
+            simplejpeg.decode_jpeg(file.reshape(-1), _COLOURS[each])
+            for file, each in zip(files.arrays(), channels.tolist(), strict=True)
         ]
-        return bw.Images.of(pixels).crop(*np.array(box))
+        return bw.Images.of(pixels).crop(*(corner - first * tile).T, *size.T)
 
 
-_COLOURS = {1: ("GRAY", "Gray"), 3: ("RGB", "420")}
+def _jpeg_block_side(channels: Any) -> Any:
+    return np.where(channels == 3, 16, 8)
 
 
 def _only_for_jpeg(quality: int | None, info: ValidationInfo) -> int | None:
@@ -95,8 +125,8 @@ Quality = Annotated[Annotated[int, Field(ge=1, le=100)] | None, AfterValidator(_
 
 @bw.transform(
     pure=True,
-    version=1,
-    libraries=("simplejpeg",),
+    version=2,
+    libraries=("pillow", "simplejpeg"),
     reads=(),
     whole_batch=True,
     releases_gil=True,
@@ -114,8 +144,8 @@ def compress(
 ) -> bw.Batch:
     """Encode and decode, which loses detail. The cache then keeps the encoded form.
 
-    `blocks` takes under a quarter of an RGB photograph's bytes and half of a grey one's, and a
-    crop decodes only its own part. `jpeg` is smaller and slower; its `quality` is 90 by default.
+    `blocks` takes under a quarter of an RGB photograph's bytes and half of a grey one's. `jpeg`
+    is smaller and slower; its `quality` is 90 by default. A crop decodes only its own part.
     """
     images: bw.Images = batch[field]
     if isinstance(followers.get(field), bw.Mask):
