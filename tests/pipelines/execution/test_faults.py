@@ -197,7 +197,10 @@ def is_dead(process):
     ("method", "loader"),
     [
         *[(method, "pipeline") for method in ("fork", "spawn", "forkserver")],
-        ("fork", "pipeline.dataloader(num_workers=2)"),
+        *[
+            ("fork", f"pipeline.dataloader(num_workers=2, multiprocessing_context={method!r})")
+            for method in ("fork", "forkserver")
+        ],
     ],
 )
 def test_workers_that_hold_the_gil_end_when_the_trainer_is_killed(tmp_path, method, loader):

@@ -84,7 +84,10 @@ def assert_workers_give_the_same(make):
     spec = numbers_spec(1, batch_size=1, collate={"type": "give", "make": make})
     forked = {"workers": 1, "multiprocessing_context": "fork"}
     with registry.build(spec | {"loader": forked}) as pipeline:
-        for loader in (pipeline, pipeline.dataloader(num_workers=1)):
+        for loader in (
+            pipeline,
+            pipeline.dataloader(num_workers=1, multiprocessing_context="fork"),
+        ):
             assert described(list(loader)) == described([make()])
 
 

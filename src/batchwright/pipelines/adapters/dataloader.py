@@ -16,6 +16,7 @@ from batchwright.pipelines.execution.runtime import Runtime
 from batchwright.pipelines.ops.device import Destination
 from batchwright.pipelines.ops.outputs import Collated
 from batchwright.pipelines.system.forking import worker_context
+from batchwright.pipelines.system.lifetime import die_with_parent
 from batchwright.pipelines.system.shared_memory import is_spawning
 from batchwright.pipelines.system.torch_modes import without_torch_modes
 from batchwright.pipelines.system.transport import SharedMemoryCollate, unchanged
@@ -84,7 +85,11 @@ class WholeBatches(IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         if not self.is_led:
             return self._in_another_loader()
-        return iter(self.pipeline if self._graph is None else self._graph)
+        if self._graph is None:
+            return iter(self.pipeline)
+        if get_worker_info() is not None:
+            die_with_parent()  # torch watches only the direct parent, which may be a fork server.
+        return iter(self._graph)
 
     def _in_another_loader(self) -> Iterator[Any]:
         if get_worker_info() is not None:
