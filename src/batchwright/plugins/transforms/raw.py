@@ -44,7 +44,10 @@ def tiff_levels(data: bytes) -> NDArray[Any]:
     library("imagecodecs")  # Without it, tifffile would fail on compressed files alone.
     with library("tifffile").TiffFile(io.BytesIO(data)) as file:
         series = file.series[0]
-        shape, axes = series.get_shape(True), series.get_axes(True)
+        kept = [
+            it for it in zip(series.shape, series.axes, strict=True) if it[0] > 1 or it[1] in "YX"
+        ]
+        shape, axes = tuple(size for size, _ in kept), "".join(axis for _, axis in kept)
         if len(shape) > 3:
             raise ValueError(f"it has the axes {axes}, of {list(shape)}. Save each image by itself")
         require_small(shape, series.dtype.itemsize)
