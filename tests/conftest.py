@@ -15,6 +15,7 @@ from batchwright.glyphs import draw_alphabet
 
 # Libraries that the tests import must not look anything up.
 os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1")
+os.environ.pop("HF_HUB_ETAG_TIMEOUT", None)  # The mock of the Hub answers at once.
 
 settings.register_profile(
     "quick",

@@ -1,11 +1,13 @@
 """Files behind an fsspec URL, with the same functions as `disk`."""
 
+import inspect
 import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from email.utils import parsedate_to_datetime
+from functools import cache
 from typing import Any
 
 from batchwright.errors import DataError, explain
@@ -39,10 +41,17 @@ def _connect(url: str) -> tuple[Any, str]:
         options["max_concurrency"] = 1  # With more, it asks for a file's size before each read.
         options |= fsspec.config.conf.get("s3", {})
     try:
+        if is_http(url) and _retries_by_itself(fsspec.get_filesystem_class("http")):
+            options["retries"] = 0  # They would multiply ours, and no interrupt ends their waits.
         return fsspec.core.url_to_fs(url, **options)  # type: ignore[no-any-return]
     except (ImportError, ValueError, TypeError) as error:
         remedy = "Install batchwright[s3]" if url.startswith("s3://") else "Check the URL"
         raise DataError(f"cannot open {url}: {explain(error)}. {remedy}.") from error
+
+
+@cache
+def _retries_by_itself(back_end: Any) -> bool:
+    return "retries" in inspect.signature(back_end.__init__).parameters
 
 
 def _call[Result](url: str, action: Callable[[Any, str], Result]) -> Result:
