@@ -2,9 +2,10 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property, partial, update_wrapper
-from typing import Any, Literal, TypedDict, Unpack, get_type_hints, overload
+from typing import Any, Literal, get_type_hints, overload
 
 from pydantic import BaseModel, ConfigDict, create_model
 
@@ -13,7 +14,7 @@ from batchwright.followers.group import Followers, Masks
 from batchwright.followers.kind import Follower
 from batchwright.registry import calling
 from batchwright.registry.randomness import Randomness
-from batchwright.registry.traits import FieldKind, Traits
+from batchwright.registry.traits import Traits
 
 Kind = Literal["dataset", "transform", "sampler", "collate", "follower"]
 Refine = Callable[[Mapping[str, Any]], Mapping[str, Any]]
@@ -40,45 +41,13 @@ else:
     _signature = inspect.signature
 
 
-class _Options(TypedDict, total=False):
-    name: str
-    model: type[BaseModel]
-    pure: bool
-    version: int | str
-    libraries: Sequence[str]
-    uses: Sequence[str]
-    reads: Sequence[str]
-    reads_under: str
-    per_image: bool
-    whole_batch: bool
-    releases_gil: bool
-    needs: FieldKind
-    gives: FieldKind
-    picks: bool
-    per_class: bool
-    cheap: bool
-    training_only: bool
-    draws_afresh: bool
-    ranks_take_turns: bool
-    fixed: bool
-    uses_labels: bool
-    smallest_class: int
-    renames: Mapping[str | int, Sequence[str]]
-    normalizes: tuple[Any, Any]
-    relabels: bool
-    loads: bool
-    gives_mask: bool
-    moves_pixels: bool
-    nests: bool
-    chooses: bool
-    by_role: bool
-    by_epoch: bool
-    changes_at: Sequence[int]
-    pool: int
-    lazy_images: bool
-    takes_uneven: bool
-    known_as: Sequence[str]
-    refine: Refine
+@dataclass(frozen=True, kw_only=True)
+class _Options(Traits):
+    """The keywords of a decorator, for type checkers."""
+
+    name: str | None = None
+    model: type[BaseModel] | None = None
+    refine: Refine | None = None
 
 
 class Component:
@@ -209,31 +178,31 @@ def _source_of(function: Callable[..., Any]) -> str | None:
         return None
 
 
-class _Decorator:
+class _Decorator[**Options]:
     """Turns a function into a component: `@transform` or `@transform(pure=True)`."""
 
-    def __init__(self, kind: Kind) -> None:
+    def __init__(self, kind: Kind, _: Callable[Options, object]) -> None:
         self._kind = kind
 
     @overload
     def __call__(
-        self, function: Callable[..., Any], /, **options: Unpack[_Options]
+        self, function: Callable[..., Any], /, *_: Options.args, **options: Options.kwargs
     ) -> Component: ...
     @overload
     def __call__(
-        self, /, **options: Unpack[_Options]
+        self, /, *_: Options.args, **options: Options.kwargs
     ) -> Callable[[Callable[..., Any]], Component]: ...
-    def __call__(self, function: Any = None, /, **options: Any) -> Any:
+    def __call__(self, function: Any = None, /, *_: Any, **options: Any) -> Any:
         def make(function: Callable[..., Any]) -> Component:
             return Component(self._kind, function, **options)
 
         return make if function is None else make(function)
 
 
-dataset = _Decorator("dataset")
-transform = _Decorator("transform")
-sampler = _Decorator("sampler")
-collate = _Decorator("collate")
+dataset = _Decorator("dataset", _Options)
+transform = _Decorator("transform", _Options)
+sampler = _Decorator("sampler", _Options)
+collate = _Decorator("collate", _Options)
 
 
 def follower(kind: type[Follower], name: str) -> Component:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 FieldKind = Literal["pixels", "tensor"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Traits:
     """All that the planner knows about a component."""
 
