@@ -12,6 +12,7 @@ from support import noise, write_folder
 
 from batchwright import registry
 from batchwright.glyphs import draw_alphabet
+from batchwright.registry.catalog import Catalog, catalog
 
 # Libraries that the tests import must not look anything up.
 os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1")
@@ -97,3 +98,9 @@ def desk(tmp_path):
             image = Image.fromarray(noise(4, 5, seed=10 * label + number) // 2 + 60 * label)
             image.resize((120, 90 + number)).save(tmp_path / f"flowers/{name}/{number}.jpg")
     return tmp_path
+
+
+@pytest.fixture
+def rediscover(monkeypatch):
+    """A function that has the catalog look for plugins anew, until the test ends."""
+    return lambda: monkeypatch.setattr(catalog, "__dict__", vars(Catalog()))

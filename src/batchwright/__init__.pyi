@@ -82,13 +82,13 @@ from .memory import require_memory as require_memory
 from .pipelines.pipeline import Pipeline as Pipeline
 from .plugins.datasets.class_names import split_rotation as split_rotation
 from .plugins.detection.results import coco_results as coco_results
-from .registry.choosing.class_facts import ClassFacts as ClassFacts
 from .registry.components import Component as Component
 from .registry.components import collate as collate
 from .registry.components import dataset as dataset
 from .registry.components import follower as follower
 from .registry.components import sampler as sampler
 from .registry.components import transform as transform
+from .registry.hooks import ClassFacts as ClassFacts
 from .registry.hooks import hookimpl as hookimpl
 from .registry.recognition import Download as Download
 from .registry.recognition import Guess as Guess

@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from batchwright import compiled, registry
+from batchwright import compiled
 from batchwright.data.batches import EXAMPLES, Sample, kind_of, same, to_samples
 from batchwright.data.episodes import ByClass
 from batchwright.data.samples import own_copy
 from batchwright.errors import PluginError, explain
 from batchwright.followers.group import Followers
 from batchwright.followers.kind import Follower
-from batchwright.registry.binding import bind
+from batchwright.registry.binding import Binder
 from batchwright.registry.components import Component
 from batchwright.registry.documents.loading import load
 from batchwright.registry.randomness import (
@@ -97,7 +97,10 @@ def _require(holds: bool, stage: Stage, fault: str) -> None:
 
 
 def _bound(component: Component, arguments: Mapping[str, Any]) -> Stage:
-    stage = bind(component, load({**arguments}), registry.catalog)
+    binder = Binder(document := load({**arguments}))
+    binder.bind(component.kind, {**document.data, "type": component}, ())
+    document.raise_faults()
+    stage = binder.stages[()]
     untyped = [
         name for name, field in component.model.model_fields.items() if field.annotation is Any
     ]

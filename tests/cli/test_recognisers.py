@@ -6,7 +6,6 @@ import pytest
 from support import REPOSITORY, assert_mentions, write_folder, write_image
 
 from batchwright import registry
-from batchwright.registry.catalog import Catalog
 
 HOOKS = """
 import numpy as np
@@ -26,7 +25,7 @@ def batchwright_recognise(download):
 
 
 @pytest.fixture
-def install(tmp_path, monkeypatch, request):
+def install(tmp_path, monkeypatch, rediscover, request):
     """Lay out a distribution as pip would."""
     (packages := tmp_path / "packages").mkdir()
     monkeypatch.syspath_prepend(packages)
@@ -37,7 +36,7 @@ def install(tmp_path, monkeypatch, request):
         (info / "METADATA").write_text(f"Name: {name}\nVersion: 1\n")
         (info / "entry_points.txt").write_text(f"[batchwright]\nmain = {name}\n")
         (packages / f"{name}.py").write_text(source)
-        monkeypatch.setattr(registry, "catalog", Catalog())
+        rediscover()
 
     return install
 

@@ -7,7 +7,6 @@ from support import refused, write_image
 
 import batchwright as bw
 from batchwright import registry
-from batchwright.registry.catalog import Catalog
 
 PLUGIN = """
 import batchwright as bw
@@ -25,14 +24,14 @@ def batchwright_classes(classes):
 
 
 @pytest.fixture
-def install(tmp_path, monkeypatch):
+def install(tmp_path, monkeypatch, rediscover):
     def install():
         (info := tmp_path / "zoo-1.dist-info").mkdir()
         (info / "METADATA").write_text("Name: zoo\nVersion: 1\n")
         (info / "entry_points.txt").write_text("[batchwright]\nmain = zoo\n")
         (tmp_path / "zoo.py").write_text(PLUGIN)
         monkeypatch.syspath_prepend(tmp_path)
-        monkeypatch.setattr(registry, "catalog", Catalog())
+        rediscover()
 
     return install
 

@@ -27,7 +27,6 @@ from support import (
 
 import batchwright as bw
 from batchwright import plugins, registry
-from batchwright.registry.catalog import Catalog
 from batchwright.testing import check, example_samples
 
 OFFER = """
@@ -44,10 +43,10 @@ def batchwright_components():
 
 
 @pytest.fixture
-def install(tmp_path, monkeypatch):
+def install(tmp_path, monkeypatch, rediscover):
     """Lay out a distribution as pip would, and discover plugins afresh."""
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(registry, "catalog", Catalog())
+    rediscover()
 
     def install(name, source):
         (info := tmp_path / f"{name}-1.dist-info").mkdir()

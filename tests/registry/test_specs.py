@@ -262,7 +262,7 @@ def test_choosing_a_split():
 
 
 def test_the_json_schema_accepts_what_build_accepts(write):
-    validator = jsonschema.Draft202012Validator(json_schema(registry.catalog))
+    validator = jsonschema.Draft202012Validator(json_schema())
     validator.check_schema(validator.schema)
     plain = registry.validate(write(SPEC)).spec.model_dump(mode="json")
     assert validator.is_valid(plain)

@@ -165,7 +165,7 @@ def list_components(
 def schema(plugins: Plugins = None) -> None:
     """Print the JSON Schema of specs, for an editor to complete and check them."""
     load_plugins(plugins)
-    print_json(json_schema(registry.catalog))
+    print_json(json_schema())
 
 
 app.command()(export.export)

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
-from batchwright import registry
 from batchwright.errors import some_of
 from batchwright.inspection.folders import locations_of
 from batchwright.inspection.problems import Problem
@@ -20,7 +19,7 @@ def repeated_rows(split: str | None, index: Index) -> Iterator[Problem]:
     """A file may come once for each variant of its class, such as a rotation."""
     if index.paths is None:
         return
-    listings = index.listings(registry.catalog.class_describers())
+    listings = index.listings()
     _, first, counts = np.unique(listings, return_index=True, return_counts=True)
     if len(repeated := np.sort(first[counts > 1])):
         yield Problem(

@@ -88,7 +88,7 @@ class Pipeline:
         scheduler = Scheduler(recipe, index)
         ranks = (fixed or machine.detect_placement()).world_size
         plan, self.findings = make_plan(
-            recipe, index, scheduler.schedule(0, 0, Placement(0, ranks)), recipes.providers
+            recipe, index, scheduler.schedule(0, 0, Placement(0, ranks))
         )
         identity = {
             "split": split or "",
@@ -205,7 +205,7 @@ class Pipeline:
         if recipe.settings.transforms == self._arguments[0].choose(split).settings.transforms:
             return
         first = runtime.scheduler.schedule(0, 0, Placement(0, ranks))
-        plan, self.findings = make_plan(recipe, old.index, first, recipes.providers)
+        plan, self.findings = make_plan(recipe, old.index, first)
         hand_over_cache(old.cached, plan.cached)
         self._executor.close()
         runtime.replace_plan(plan)

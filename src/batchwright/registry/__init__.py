@@ -25,7 +25,7 @@ def register(component: Component) -> Component:
 
 def validate(spec: SpecSource) -> Recipes:
     """Check a spec's keys and arguments, without opening its data."""
-    return read_recipes(load(spec), catalog)
+    return read_recipes(load(spec))
 
 
 def build(

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from batchwright.errors import BatchwrightError, SpecError
 from batchwright.followers.group import Followers
-from batchwright.registry.catalog import BUILT_IN, Catalog
+from batchwright.registry.catalog import BUILT_IN, catalog
 from batchwright.registry.choosing.rows import DatasetStage, RowChooser
 from batchwright.registry.components import Component, Kind
 from batchwright.registry.documents.arguments import check
@@ -23,19 +23,11 @@ _FOR_OBJECTS = {
 }
 
 
-def bind(component: Component, arguments: Document, catalog: Catalog) -> Stage:
-    """Validate one component's arguments, whether or not it is registered."""
-    binder = Binder(arguments, catalog)
-    binder.bind(component.kind, {**arguments.data, "type": component}, ())
-    arguments.raise_faults()
-    return binder.stages[()]
-
-
 class Binder:
     """Mistakes go into the document's faults, so that all are reported together."""
 
-    def __init__(self, document: Document, catalog: Catalog) -> None:
-        self.document, self._catalog = document, catalog
+    def __init__(self, document: Document) -> None:
+        self.document = document
         self.stages: dict[KeyPath, Stage] = {}
         self.specs: dict[KeyPath, ComponentSpec] = {}
         """Each stage as the filled-in spec shows it."""
@@ -45,7 +37,7 @@ class Binder:
             given = fields_of(given)
         arguments = dict(given) if isinstance(given, dict) else {"type": given}
         name = arguments.pop("type", None)
-        if name is None and len(arguments) == 1 and self._catalog.matching(str(*arguments), kind):
+        if name is None and len(arguments) == 1 and catalog.matching(str(*arguments), kind):
             ((name, inner),) = arguments.items()
             keys = (
                 "".join(f", {key}: {it}" for key, it in inner.items())
@@ -80,12 +72,9 @@ class Binder:
             if isinstance(choice.classes, str) and _takes(component, "classes", ["name"]):
                 stage.classes_file, choice.classes = choice.classes, None
                 del stage.keywords["classes"]
-            stage.choice = self.chooser(choice, at)
+            stage.choice = RowChooser.at(choice, self.document, at)
         stage.place = self.document.place(at)
         self.stages[at], self.specs[at] = stage, ComponentSpec(type=shown, **filled)
-
-    def chooser(self, given: ChoiceSpec, at: KeyPath) -> RowChooser:
-        return RowChooser.at(given, self.document, at, self._catalog.class_describers())
 
     def _find(self, kind: Kind, name: Any) -> tuple[Component, Any, dict[str, Any]]:
         """The component, its name in the filled-in spec, and arguments that came with it."""
@@ -99,8 +88,8 @@ class Binder:
             if kind not in ("transform", "collate"):
                 raise SpecError(f"decorate the function with @batchwright.{kind}.")
             return *self._find(kind, f"{BUILT_IN}:callable")[:2], {"function": name}
-        entry = self._catalog.find(kind, str(name))
-        return entry.component, self._catalog.shortest_name(entry), {}
+        entry = catalog.find(kind, str(name))
+        return entry.component, catalog.shortest_name(entry), {}
 
     def _complete(self, value: Any, at: KeyPath, path: KeyPath) -> tuple[Any, Any]:
         """Give an argument as the component takes it, and as the filled-in spec shows it."""

@@ -1,15 +1,16 @@
 """Every component that is installed or registered, and the plugins that failed to load."""
 
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from importlib import import_module, metadata
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import pluggy
 
 from batchwright.errors import BatchwrightError, PluginError, SpecError, explain, suggest
 from batchwright.registry import hooks
-from batchwright.registry.choosing.class_facts import Describer
 from batchwright.registry.components import Component, Kind
+from batchwright.registry.hooks import ClassFacts
 from batchwright.registry.recognition import Download, Guess
 from batchwright.registry.spec import SplitSpec
 
@@ -78,39 +79,41 @@ class Catalog:
         return entry.component.name if is_unique else entry.qualified_name
 
     def opener_of(self, data: Any, spec: SplitSpec) -> partial[Any] | None:
-        """A dataset component bound to `data`, if a package offers one. Built-ins come last."""
-        for package, relay in reversed(self._installed.hooks.items()):
-            if (offer := relay.batchwright_dataset(data=data, spec=spec)) is None:
-                continue
-            component = offer.func if isinstance(offer, partial) and not offer.args else None
-            if not (isinstance(component, Component) and component.kind == "dataset"):
-                raise PluginError(
-                    f"batchwright_dataset of {package} returned a {type(offer).__name__}. Return "
-                    "None, or functools.partial of a dataset component with keyword arguments."
-                )
-            return offer  # type: ignore[no-any-return]
+        """A dataset component bound to `data`, if a package offers one."""
+        for place, offer in self._answers("dataset", partial, data=data, spec=spec):
+            if offer.args or not isinstance(offer.func, Component) or offer.func.kind != "dataset":
+                raise PluginError(f"{place} must bind a dataset component, by keywords alone.")
+            return offer
         return None
 
     def recognise(self, download: Download) -> Guess | None:
-        """How to read a download, if a package knows its layout. Built-ins come last."""
+        """How to read a download, if a package knows its layout."""
+        return next((it for _, it in self._answers("recognise", Guess, download=download)), None)
+
+    def class_facts(self, classes: Sequence[str]) -> ClassFacts:
+        """All that is declared. A group counts only if the dataset has all its members."""
+        groups, variants, known = dict[str, Sequence[str]](), dict[str, str](), set(classes)
+        for _, facts in self._answers("classes", ClassFacts, classes=classes):
+            groups = {name: it for name, it in facts.groups.items() if known >= {*it}} | groups
+            variants = {**facts.variants, **variants}
+        return ClassFacts(groups, variants)
+
+    def _answers[Answer](
+        self, hook: str, kind: type[Answer], **arguments: Any
+    ) -> Iterator[tuple[str, Answer]]:
+        """Each package's answer to an optional hook, and whose it is. The built-ins come last."""
         for package, relay in reversed(self._installed.hooks.items()):
+            place = f"batchwright_{hook} of {package}"
             try:
-                guess = relay.batchwright_recognise(download=download)
+                answer = getattr(relay, f"batchwright_{hook}")(**arguments)
             except BatchwrightError:
                 raise
             except Exception as error:
-                message = f"batchwright_recognise of {package} failed: {explain(error)}"
-                raise PluginError(message) from error
-            if isinstance(guess, Guess):
-                return guess
-            if guess is not None:
-                raise PluginError(f"batchwright_recognise of {package} must give a Guess or None.")
-        return None
-
-    def class_describers(self) -> list[Describer]:
-        """Every package's `batchwright_classes`, as plain functions that a pipeline can pickle."""
-        offers = (relay.batchwright_classes for relay in self._installed.hooks.values())
-        return [cast(Describer, it.function) for offer in offers for it in offer.get_hookimpls()]
+                raise PluginError(f"{place} failed: {explain(error)}") from error
+            if isinstance(answer, kind):
+                yield place, answer
+            elif answer is not None:
+                raise PluginError(f"{place} must give a {kind.__name__} or None.")
 
     @cached_property
     def _installed(self) -> _Installed:

@@ -1,12 +1,12 @@
 """The hooks that a plugin package implements."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import pluggy
 
-from batchwright.registry.choosing.class_facts import ClassFacts
 from batchwright.registry.components import Component
 from batchwright.registry.recognition import Download, Guess
 from batchwright.registry.spec import SplitSpec
@@ -40,6 +40,16 @@ def batchwright_recognise(download: Download) -> Guess | None:
     """
 
 
-@hookspec
+@dataclass(frozen=True)
+class ClassFacts:
+    """What the hook `batchwright_classes` declares about some classes."""
+
+    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Names that the key `classes` accepts, each for several classes."""
+    variants: Mapping[str, str] = field(default_factory=dict)
+    """How a class changes its files, such as by a rotation. A file counts once in each variant."""
+
+
+@hookspec(firstresult=True)
 def batchwright_classes(classes: Sequence[str]) -> ClassFacts | None:
     """Say what the package knows about the class names of any dataset. This hook is optional."""

@@ -10,7 +10,7 @@ from batchwright.followers.coordinates import Boxes, Keypoints
 from batchwright.followers.kind import Follower
 from batchwright.followers.pictures import Mask, Paired
 from batchwright.registry.binding import Binder
-from batchwright.registry.catalog import BUILT_IN, Catalog
+from batchwright.registry.catalog import BUILT_IN
 from batchwright.registry.choosing.rows import RowChooser
 from batchwright.registry.components import Kind
 from batchwright.registry.documents.arguments import check
@@ -95,8 +95,6 @@ class Recipes:
     spec: PipelineSpec
     """With every default filled in."""
     by_split: dict[str | None, Recipe]
-    providers: dict[str, list[str]]
-    """The transforms that give each kind of field, for advice."""
     choice: RowChooser
     """The top-level keys, which apply to every split's dataset."""
 
@@ -110,8 +108,8 @@ class Recipes:
         raise SpecError(f"there is no split {split!r}. {suggest(split, self.by_split)}")
 
 
-def read_recipes(document: Document, catalog: Catalog) -> Recipes:
-    binder = Binder(document, catalog)
+def read_recipes(document: Document) -> Recipes:
+    binder = Binder(document)
     splits = document.data.get("splits")
     for at, part in [((), document.data), *_parts(splits)]:
         for kind in _SINGLE_KINDS:
@@ -147,10 +145,7 @@ def read_recipes(document: Document, catalog: Catalog) -> Recipes:
             "split_by": spec.split_by or ("class" if episodic else "sample"),
         }
     )
-    providers: dict[str, list[str]] = {}
-    for _, component in catalog.entries("transform"):
-        providers.setdefault(str(component.traits.gives), []).append(component.name)
-    return Recipes(filled, by_split or {None: top}, providers, binder.chooser(spec, ()))
+    return Recipes(filled, by_split or {None: top}, RowChooser.at(spec, document, ()))
 
 
 def _parts(splits: Any) -> list[tuple[KeyPath, dict[str, Any]]]:
@@ -229,7 +224,7 @@ def _recipe(
         binder.document.place(at),
         settings,
         use=use,
-        choice=binder.chooser(settings, at),
+        choice=RowChooser.at(settings, binder.document, at),
         transforms=transforms,
         followers=_followers(binder, settings, at if "followers" in own else ()),
         as_written=(*transforms, stages["collate"]),

@@ -159,7 +159,7 @@ def test_errors_name_the_line(tmp_path):
 
 
 def test_the_schema_has_the_keys():
-    validator = jsonschema.Draft202012Validator(json_schema(registry.catalog))
+    validator = jsonschema.Draft202012Validator(json_schema())
     keys = {"where": {"a": {"not": [0]}}, "classes": "a.txt", "limit": {"per_class": 2}}
     folder = {"type": "image_folder", "root": "x"}
     validator.validate({"dataset": folder | keys, "splits": {"a": keys}, "folds": {"k": 2}, **keys})

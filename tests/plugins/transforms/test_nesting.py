@@ -148,7 +148,7 @@ transforms:
 
 
 def test_the_json_schema_reaches_inside():
-    validator = jsonschema.Draft202012Validator(json_schema(registry.catalog))
+    validator = jsonschema.Draft202012Validator(json_schema())
     assert validator.is_valid(
         {"masks": {"mask": {"fill": 255}}, "transforms": [VIEWS, rarely(CROP)]}
     )

@@ -7,7 +7,6 @@ from typing import Any
 from batchwright.errors import SpecError, suggest
 from batchwright.pipelines.ops.caching import Cached
 from batchwright.pipelines.ops.stages import Apply
-from batchwright.registry.catalog import catalog
 from batchwright.registry.documents.loading import load
 from batchwright.registry.recipes import Recipe, Recipes, read_recipes
 from batchwright.registry.spec import ComponentSpec, fields_of
@@ -27,7 +26,7 @@ def with_changed_stage(
     listed[at] = ComponentSpec(**fields_of(listed[at]) | arguments)
     settings = recipe.settings.model_copy(update={"transforms": listed})
     update = {"splits": {**spec.splits, split: settings}} if split else {"transforms": listed}
-    checked = read_recipes(load(spec.model_copy(update=update)), catalog)
+    checked = read_recipes(load(spec.model_copy(update=update)))
     new, stages = complete(checked.choose(split)), list(recipe.transforms)
     stages[at] = new.transforms[at]
     recipe = replace(

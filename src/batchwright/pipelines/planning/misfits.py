@@ -13,6 +13,7 @@ from batchwright.errors import SpecError, suggest
 from batchwright.pipelines.ops.chunk import SampleError
 from batchwright.pipelines.ops.stages import Apply
 from batchwright.pipelines.planning.probe import Finding
+from batchwright.registry.catalog import catalog
 from batchwright.registry.stages import Stage
 
 _KINDS = {"pixels": "pixels", "tensor": "a float tensor"}
@@ -34,12 +35,7 @@ def misfit(error: SampleError, stage: Stage, trace: Sequence[Finding]) -> Misfit
     return Misfit(f"{said}{'' if said.endswith('?') else '.'} {context}.")
 
 
-def require_field(
-    stage: Stage,
-    trace: Sequence[Finding],
-    later: Sequence[Stage],
-    providers: Mapping[str, list[str]],
-) -> None:
+def require_field(stage: Stage, trace: Sequence[Finding], later: Sequence[Stage]) -> None:
     """Refuse a stage whose field does not hold what it `needs`."""
     needs, field, last = stage.traits.needs, stage.field, trace[-1]
     if needs is None and "field" not in stage.keywords:
@@ -86,7 +82,8 @@ def require_field(
     elif field in last.batch and needs == "pixels":
         remedy = "Give it a NumPy array of height x width x channels, or a Pillow image."
     else:
-        remedy = f"Put {' or '.join(providers.get(needs, ['a stage that gives it']))} before it"
+        every = (entry.component for entry in catalog.entries("transform"))
+        remedy = f"Put {' or '.join(it.name for it in every if it.traits.gives == needs)} before it"
         remedy += "." if field in last.batch else f", or set `field`. {suggest(field, last.batch)}"
     raise SpecError(
         f"{stage.place}: {stage.name} needs {_KINDS[needs]} in {field!r}, but {found}. "

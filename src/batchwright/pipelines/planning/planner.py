@@ -4,7 +4,6 @@ Any plan gives the bits of the plain loop. This one picks examples before loadin
 the pure prefix, and leaves the fusing of crops, scaling and conversion to `Images`.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -27,11 +26,7 @@ from batchwright.pipelines.planning.prefix import sample_ops
 from batchwright.pipelines.planning.probe import Finding
 from batchwright.pipelines.planning.relabelling import relabelling
 from batchwright.pipelines.planning.strays import refuse_strays
-from batchwright.pipelines.planning.trial import (
-    Trial,
-    job_of,
-    trial_job,
-)
+from batchwright.pipelines.planning.trial import Trial, job_of, trial_job
 from batchwright.pipelines.sampling.index import Index
 from batchwright.pipelines.sampling.order import Schedule
 from batchwright.pipelines.system.machine import jobs_in_flight
@@ -43,9 +38,7 @@ from batchwright.registry.stages import Stage
 
 
 @without_torch_modes
-def make_plan(
-    recipe: Recipe, index: Index, first: Schedule, providers: Mapping[str, list[str]]
-) -> tuple[Plan, list[Finding]]:
+def make_plan(recipe: Recipe, index: Index, first: Schedule) -> tuple[Plan, list[Finding]]:
     settings = recipe.settings
     _check_partners(recipe)
     index = keeping_encoded(index, settings.cache)
@@ -67,7 +60,7 @@ def make_plan(
     samples_per_item = len(candidates) / len(candidates.job.items)
     collate = recipe.collate.with_classes(relabelling(index.classes, recipe.transforms).classes)
     read = Read(source, pixels=_pixels_taken_first([apply.stage for apply in on_samples]))
-    trial = Trial(read, providers, first.items_per_step * samples_per_item)
+    trial = Trial(read, first.items_per_step * samples_per_item)
     tries = settings.loader.max_skipped + 1 if settings.loader.on_error == "skip" else 1
     findings = trial.run(on_samples, candidates, None if source.is_episodic else collate, tries)
     refuse_strays(trial.seen, recipe)

@@ -36,7 +36,6 @@ class Trial:
     """Passes one real sample through the stages. Its trace gives the planner forms and costs."""
 
     read: Read
-    providers: Mapping[str, list[str]]
     samples_per_step: float
     seen: dict[Stage, Finding] = field(default_factory=dict)
     """A finding for each stage, at any depth."""
@@ -62,7 +61,7 @@ class Trial:
     def _follow(self, earlier: list[Finding], applies: Sequence[Apply]) -> list[Finding]:
         trace = list(earlier)
         for at, op in enumerate(applies):
-            require_field(op.stage, trace, [it.stage for it in applies[at + 1 :]], self.providers)
+            require_field(op.stage, trace, [it.stage for it in applies[at + 1 :]])
             refuse_slips(op.stage, trace)
             for inner in op.stage.nested:  # Also those that this sample would not go through.
                 self._follow(trace, [replace(op, stage=it) for it in inner.stages])

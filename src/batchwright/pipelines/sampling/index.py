@@ -1,7 +1,7 @@
 """One split's view of a dataset: its rows, labels and classes, known without decoding anything."""
 
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -20,7 +20,7 @@ from batchwright.data.encoded import Encoded
 from batchwright.data.texts import Texts
 from batchwright.data.times import ZonedTimes
 from batchwright.errors import DataError, some_of
-from batchwright.registry.choosing.class_facts import Describer, describe
+from batchwright.registry.catalog import catalog
 
 Integers = NDArray[np.int64]
 
@@ -106,7 +106,7 @@ class Index:
         assert self.labels is not None
         return Classes(self.all_rows(), *own_classes(self.labels, self.classes))
 
-    def listings(self, describers: Sequence[Describer], hard_links: bool = False) -> Integers:
+    def listings(self, hard_links: bool = False) -> Integers:
         """A number for each item, equal where one file is listed again for the same variant."""
         assert self.paths is not None
         files = _identities(self.paths, hard_links) if hard_links else self.files
@@ -114,16 +114,16 @@ class Index:
         numbers: Integers = np.unique(files[self.all_rows()], return_inverse=True)[1]
         if self.labels is None or not self.classes:
             return numbers
-        variants = describe(self.classes, describers).variants
+        variants = catalog.class_facts(self.classes).variants
         names = [*(variants.get(name, "") for name in self.classes), ""]  # The last is for -1.
         return numbers + len(self) * np.unique(names, return_inverse=True)[1][self.labels]
 
-    def keep_each_file_once(self, describers: Sequence[Describer]) -> None:
+    def keep_each_file_once(self) -> None:
         """Leave a file in `by_class` only where it is first listed, once for each variant."""
         if self.paths is None or self.labels is None or self.classes is None:
             return
         items = np.flatnonzero(self.labels != UNLABELLED)
-        firsts = np.unique(self.listings(describers, hard_links=True)[items], return_index=True)[1]
+        firsts = np.unique(self.listings(hard_links=True)[items], return_index=True)[1]
         items = items[np.sort(firsts)]
         self.by_class = Classes(self.rows_of(items), self.labels[items], self.classes)
         if emptied := self.by_class.names[self.by_class.sizes == 0].tolist():

@@ -20,7 +20,7 @@ def numbered(own: Part, rows: Integers | None, parts: list[Part], spec: Pipeline
         if own.listed and index.classes:
             ranks = positions_in(own.listed, index.classes)
             index = index.with_own_classes([index.classes[at] for at in ranks.argsort()])
-        index.keep_each_file_once(own.recipe.choice.describers)
+        index.keep_each_file_once()
         return index
     if not by_class:
         require_one_kind(named, "split", "set `split_by: class` if the splits' classes differ")

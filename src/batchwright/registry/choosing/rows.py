@@ -16,7 +16,7 @@ from batchwright.data.datasets.labelled import Labelled, labelled
 from batchwright.data.datasets.table import Table
 from batchwright.data.texts import Texts
 from batchwright.errors import DataError, explain, some_of, suggest
-from batchwright.registry.choosing.class_facts import Describer, describe
+from batchwright.registry.catalog import catalog
 from batchwright.registry.choosing.conditions import Mask, meeting
 from batchwright.registry.documents.document import Document, KeyPath
 from batchwright.registry.randomness import stream_key
@@ -44,18 +44,15 @@ class RowChooser:
     spec: ChoiceSpec
     places: dict[KeyPath, str]
     seed: Any
-    describers: Sequence[Describer]
 
     @classmethod
-    def at(
-        cls, given: ChoiceSpec, document: Document, at: KeyPath, describers: Sequence[Describer]
-    ) -> "RowChooser":
+    def at(cls, given: ChoiceSpec, document: Document, at: KeyPath) -> "RowChooser":
         spec = ChoiceSpec.model_construct(
             where=given.where, classes=given.classes, limit=given.limit
         )
         paths: list[KeyPath] = [(), ("classes",), ("limit",), *(("where", it) for it in spec.where)]
         places = {path: document.place((*at, *path)) for path in paths}
-        return cls(spec, places, document.data.get("split_seed", 0), describers)
+        return cls(spec, places, document.data.get("split_seed", 0))
 
     def __bool__(self) -> bool:
         return bool(self.spec.where or self.spec.classes or self.spec.limit)
@@ -71,7 +68,7 @@ class RowChooser:
             with self._blaming("classes"):
                 labels, names = _labels_and_names(dataset)
                 wanted = read_class_names(given) if isinstance(given, str) else given
-                chosen = _labels_for(names, wanted, describe(names, self.describers).groups)
+                chosen = _labels_for(names, wanted, catalog.class_facts(names).groups)
                 kept &= np.isin(labels, chosen)
                 _require_some(kept)
                 classes = [names[label] for label in chosen]

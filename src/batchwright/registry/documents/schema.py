@@ -2,21 +2,19 @@
 
 from typing import Any, get_args
 
-from batchwright.registry.catalog import Catalog, Entry
+from batchwright.registry.catalog import Entry, catalog
 from batchwright.registry.components import Kind
 from batchwright.registry.spec import ChoiceSpec, PipelineSpec
 
 _KINDS = {"ComponentSpec": "dataset", "TransformSpec": "transform"}
 
 
-def json_schema(catalog: Catalog) -> dict[str, Any]:
+def json_schema() -> dict[str, Any]:
     schema = PipelineSpec.model_json_schema()
     definitions = schema["$defs"]
     del definitions["ComponentSpec"]
     for kind in get_args(Kind):
-        forms = [
-            form for entry in catalog.entries(kind) for form in _forms(entry, catalog, definitions)
-        ]
+        forms = [form for entry in catalog.entries(kind) for form in _forms(entry, definitions)]
         definitions[kind] = {"anyOf": forms or [{"not": {}}]}
     for part in (schema, definitions["SplitSpec"]):
         for kind in ("dataset", "sampler", "collate"):
@@ -29,7 +27,7 @@ def json_schema(catalog: Catalog) -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 
-def _forms(entry: Entry, catalog: Catalog, definitions: dict[str, Any]) -> list[dict[str, Any]]:
+def _forms(entry: Entry, definitions: dict[str, Any]) -> list[dict[str, Any]]:
     """A component as a mapping, and as a bare name if it needs no argument."""
     scope = f"{entry.package}.{entry.component.name}."
     mapping = entry.component.model.model_json_schema(ref_template=f"#/$defs/{scope}{{model}}")

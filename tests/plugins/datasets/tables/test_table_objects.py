@@ -2,6 +2,7 @@
 
 import pickle
 from functools import partial
+from importlib import metadata
 from types import SimpleNamespace
 
 import numpy as np
@@ -23,8 +24,6 @@ from support import assert_same, noise, refused
 
 import batchwright as bw
 from batchwright import registry
-from batchwright.registry import catalog as shared_catalog
-from batchwright.registry.catalog import Catalog, metadata
 
 
 @pytest.fixture(scope="module")
@@ -162,7 +161,7 @@ def test_state_and_the_cache_folder_tell_other_data_apart(mapped, tmp_path):
             second.load_state_dict(first.state_dict())
 
 
-def test_a_third_party_opens_its_own_kind_of_object(monkeypatch):
+def test_a_third_party_opens_its_own_kind_of_object(monkeypatch, rediscover):
     @bw.dataset
     def numbers(*, data=None, times: int = 1):
         return bw.Table({"x": sorted(it * times for it in data)})
@@ -178,7 +177,7 @@ def test_a_third_party_opens_its_own_kind_of_object(monkeypatch):
 
     point = SimpleNamespace(name="sets", dist=None, load=Plugin)
     monkeypatch.setattr(metadata, "entry_points", lambda group: [point])
-    monkeypatch.setattr(shared_catalog, "_installed", Catalog()._installed)
+    rediscover()
     spec = {"batch_size": 2}
     assert registry.build(spec, dataset={1, 2}).batch(0)["x"].tolist() == [1, 2]
     spec["dataset"] = {"type": "numbers", "times": 3}
