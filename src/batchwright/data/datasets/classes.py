@@ -4,7 +4,7 @@ import re
 import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -133,9 +133,12 @@ def _loosely(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().rstrip(".") if len(name) > 1 else name
 
 
-def require_distinct(classes: Sequence[str]) -> None:
-    if twice := [name for name, count in Counter(classes).items() if count > 1]:
-        raise SpecError(f"`classes` has {twice[0]!r} twice. Keep one.")
+def require_distinct(values: Iterable[Hashable], problem: str | None = None) -> None:
+    """For the spec's `classes`. For data, give a `problem` such as "two images have the id"."""
+    for twice in (value for value, count in Counter(values).items() if count > 1):
+        if problem:
+            raise DataError(f"{problem} {twice!r}. Give each its own.")
+        raise SpecError(f"`classes` has {twice!r} twice. Keep one.")
 
 
 def sort_classes(names: Iterable[str], order: ClassOrder = "natural") -> list[str]:

@@ -1,6 +1,5 @@
 """Datasets given as a list of class folders, each perhaps with a rotation."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from unicodedata import normalize
@@ -87,11 +86,7 @@ def _named_folders(
     path: str, names: list[str], folders: list[str], root: str, extensions: list[str] | None
 ) -> bw.Table:
     """The folders are often relative to where their author ran a script, and so start oddly."""
-    if len(set(names)) < len(names):
-        twice = next(name for name, count in Counter(names).items() if count > 1)
-        raise bw.DataError(
-            f"{path}: `class_names` has {twice!r} twice. Give each class its own name."
-        )
+    bw.require_distinct(names, f"{path}: two classes have the name")
     folders = [clean_path(folder).rstrip("/") for folder in folders]
     if not bw.storage.exists(bw.storage.join(root, folders[0])):
         start = foreign_start(bw.Texts.of(folders), f"{root}/") or ""

@@ -1,8 +1,6 @@
 """COCO's format: one JSON file of images, annotations and categories."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any
 
@@ -88,7 +86,7 @@ def _read(path: str, extras: list[str]) -> Annotations:
     categories, notes = _real_categories(file, path)
     labels = {str(it.id): label for label, it in enumerate(categories)}
     names = _point_names(categories, path) if "keypoints" in extras else []
-    _require_distinct([str(it.id) for it in file.images], f"{path}: two images have the id")
+    bw.require_distinct([str(it.id) for it in file.images], f"{path}: two images have the id")
     pictures = {
         str(it.id): Picture(clean_path(it.file_name), it.id, it.height, it.width, [])
         for it in file.images
@@ -141,15 +139,10 @@ def _real_categories(file: _File, path: str) -> tuple[list[_Category], list[str]
         if it.supercategory == "none" != it.name and it.name in parents and str(it.id) not in used
     ]
     real = sorted((it for it in file.categories if it not in empty), key=lambda it: it.id)
-    _require_distinct([it.id for it in real], f"{path}: two categories have the id")
-    _require_distinct([str(it.name) for it in real], f"{path}: two categories have the name")
+    bw.require_distinct([it.id for it in real], f"{path}: two categories have the id")
+    bw.require_distinct([str(it.name) for it in real], f"{path}: two categories have the name")
     what = "category(s) only group the others, and are left out"
     return real, counted(what, [str(it.name) for it in empty])
-
-
-def _require_distinct(values: Sequence[int | str], problem: str) -> None:
-    if twice := [value for value, count in Counter(values).items() if count > 1]:
-        raise bw.DataError(f"{problem} {twice[0]!r}. Give each its own.")
 
 
 def _point_names(categories: list[_Category], path: str) -> list[str]:

@@ -176,8 +176,7 @@ def _classes(path: str, about: Description) -> tuple[list[int], list[str]]:
         raise bw.DataError(
             f"{path}: `nc` is {about.nc}, but it has {len(ids)} `names`. Correct one."
         )
-    if twice := [it for at, it in enumerate(classes) if it in classes[:at]]:
-        raise bw.DataError(f"{path}: `names` has {twice[0]!r} twice. Give each class its own.")
+    bw.require_distinct(classes, f"{path}: two classes have the name")
     return ids, classes
 
 

@@ -78,7 +78,7 @@ def test_other_things_in_a_dataframe():
         [False, True],
         [1, 2],
     )
-    refused({}, "two columns named 'x'", dataset=frame.set_axis(list("abxx"), axis=1))
+    refused({}, "two columns have the name 'x'", dataset=frame.set_axis(list("abxx"), axis=1))
 
 
 def test_a_pillow_mask_keeps_its_class_numbers():

@@ -22,7 +22,7 @@ from batchwright.plugins.datasets.tables.arrow.fields import (
 )
 from batchwright.plugins.datasets.tables.arrow.images import BytesColumn
 from batchwright.plugins.datasets.tables.arrow.pillow import lossless_file
-from batchwright.plugins.datasets.tables.arrow.source import ArrowSource, require_distinct_columns
+from batchwright.plugins.datasets.tables.arrow.source import ArrowSource
 
 _BLOCK_ROWS = 256
 _ROWS_IN_CHECKSUM = 32
@@ -134,7 +134,7 @@ def from_hugging_face(data: Any) -> InMemory:
 def from_pandas(frame: Any) -> InMemory:
     levels = [it for it in frame.index.names if it is not None and it not in frame.columns]
     series = [*((it, frame.index.get_level_values(it)) for it in levels), *frame.items()]
-    require_distinct_columns([str(name) for name, _ in series], "the table")
+    bw.require_distinct((str(it) for it, _ in series), "the table: two columns have the name")
     columns, objects = {}, {}
     for name, values in series:
         if values.dtype == object:

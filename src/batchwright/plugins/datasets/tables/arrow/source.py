@@ -1,7 +1,6 @@
 """What Parquet, JSON Lines and tables in memory have in common: columns with Arrow types."""
 
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
@@ -32,7 +31,7 @@ _BYTES_NAMES = ("image", "img", "image_bytes", "jpg", "jpeg", "png", "webp", "by
 
 class ArrowSource(TableSource):
     def __init__(self, parts: Sequence[str], schema: pa.Schema) -> None:
-        require_distinct_columns(schema.names, parts[0])
+        bw.require_distinct(schema.names, f"{parts[0]}: two columns have the name")
         self.parts, self.schema, self.headings = parts, schema, schema.names
 
     @abstractmethod
@@ -126,8 +125,3 @@ def _is_kept(field: pa.Field) -> bool:
     has_inner_bytes = any(map(fields.is_bytes, fields.leaves(field.type)))
     is_index = field.name.startswith("__index_level_")
     return not is_index and (holds_bytes(field.type) or not has_inner_bytes)
-
-
-def require_distinct_columns(names: Sequence[str], source: str) -> None:
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise bw.DataError(f"{source} has two columns named {twice[0]!r}. Rename one.")
