@@ -8,8 +8,8 @@ from support import noise, write_folder
 from typer.testing import CliRunner
 
 from batchwright import registry
+from batchwright.cli.cache_forecast import forecast
 from batchwright.cli.commands import app
-from batchwright.inspection.cache_forecast import forecast
 
 CROP = {"type": "random_resized_crop", "size": 8}
 JPEG = "{type: compress, format: jpeg}"

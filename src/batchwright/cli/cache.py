@@ -7,8 +7,9 @@ import typer
 from pydantic import ByteSize, TypeAdapter
 
 from batchwright.cli.options import AsJson, Plugins, Settings, Spec, Split, open_each, read_recipes
-from batchwright.cli.output import print_json, print_table, progress, say
+from batchwright.cli.output import megabytes, print_json, print_table, progress, say
 from batchwright.errors import SpecError
+from batchwright.storage.folder_store import stores_in
 
 app = typer.Typer(help="Fill, show and clear a cache folder.", no_args_is_help=True)
 
@@ -27,7 +28,6 @@ Memory = Annotated[
 
 
 def forecast_text(forecast: dict[str, Any] | None) -> str:
-    from batchwright.inspection.summary import megabytes
 
     if forecast is None:
         return "none"
@@ -68,7 +68,6 @@ def fill(
         raise SpecError(
             f"{spec} has no cache folder. Add `cache: {{dir: ...}}`, or --set cache.dir=..."
         )
-    from batchwright.inspection.summary import megabytes
     from batchwright.inspection.sweep import fill_cache
 
     # All are open at once, so that one does not make room by deleting another.
@@ -85,8 +84,6 @@ def fill(
 @app.command()
 def show(folder: Folder, as_json: AsJson = False) -> None:
     """List the caches in a folder."""
-    from batchwright.inspection.summary import megabytes
-    from batchwright.storage.folder_store import stores_in
 
     caches = [(it.key, it.size, it.entries()) for it in stores_in(str(folder))]
     if as_json:
@@ -99,7 +96,6 @@ def show(folder: Folder, as_json: AsJson = False) -> None:
 @app.command()
 def clear(folder: Folder) -> None:
     """Delete the caches in a folder, and nothing else."""
-    from batchwright.storage.folder_store import stores_in
 
     for cache in (caches := stores_in(str(folder))):
         cache.delete()

@@ -70,8 +70,8 @@ def _examine(
         recipes.choose(name).settings.loader.on_error = "skip"
     with progress("Checking"):
         pipelines = open_each(recipes, names)
+        from batchwright.cli.cache_forecast import forecast
         from batchwright.inspection.audit import audit
-        from batchwright.inspection.cache_forecast import forecast
         from batchwright.inspection.report import examine
 
         parts = document.data.get("splits") or {}

@@ -19,7 +19,7 @@ from batchwright.cli.options import (
     open_pipeline,
     read_recipes,
 )
-from batchwright.cli.output import print_json, print_table, progress, say
+from batchwright.cli.output import megabytes, print_json, print_table, progress, say
 from batchwright.errors import SpecError, suggest
 from batchwright.registry.documents.schema import json_schema
 
@@ -52,10 +52,7 @@ def preview(
     if out.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
         raise SpecError(f"--out {out}: give a name that ends in .png, .jpg or .webp.")
     recipes = read_recipes(spec, settings, plugins)
-    with (
-        progress("Drawing"),
-        open_pipeline(recipes, split) as pipeline,
-    ):
+    with progress("Drawing"), open_pipeline(recipes, split) as pipeline:
         from batchwright.pipelines.preview import picture, stage_by_stage
 
         if step >= len(pipeline):
@@ -77,13 +74,9 @@ def profile(
 ) -> None:
     """Measure the rate, the time in each stage, the cache and the memory."""
     recipes = read_recipes(spec, settings, plugins)
-    with (
-        progress("Measuring"),
-        open_pipeline(recipes, split) as pipeline,
-    ):
+    with progress("Measuring"), open_pipeline(recipes, split) as pipeline:
+        from batchwright.cli.cache_forecast import forecast
         from batchwright.inspection import profiling
-        from batchwright.inspection.cache_forecast import forecast
-        from batchwright.inspection.summary import megabytes
 
         report = profiling.profile(pipeline, seconds)
         report["cache_forecast"] = forecast(pipeline, ranks, memory)

@@ -46,3 +46,7 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         yield partial(bar.advance, bar.add_task(description, total=total))
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:,.{0 if size >= 1e7 else 1}f} MB"

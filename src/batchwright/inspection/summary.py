@@ -91,7 +91,3 @@ def _with_arguments(stage: Stage) -> str:
         if name not in fields or not same(value, fields[name].default)
     ]
     return f"{stage.name} ({', '.join(given)})" if given else stage.name
-
-
-def megabytes(size: float) -> str:
-    return f"{size / 1e6:,.{0 if size >= 1e7 else 1}f} MB"
