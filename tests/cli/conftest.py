@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from batchwright import storage
 from batchwright.cli import main
 
 
@@ -15,6 +16,7 @@ def run(tmp_path, monkeypatch, capsys):
 
     def run(*arguments, status=0):
         monkeypatch.setattr(sys, "argv", ["batchwright", *map(str, arguments)])
+        storage.recheck_archives()  # As in a new process.
         with pytest.raises(SystemExit) as exit:
             main()
         printed = capsys.readouterr()

@@ -5,7 +5,7 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-from batchwright import registry, storage
+from batchwright import registry
 from batchwright.cli.cache import Memory, Ranks, forecast_text
 from batchwright.cli.options import AsJson, Plugins, Settings, Spec, Split, open_each, read_spec
 from batchwright.cli.output import print_json, print_table, progress, say
@@ -63,7 +63,6 @@ def check(
 def _examine(
     document: Document, split: str | None, deep: bool, ranks: int | None, memory: int | None
 ) -> tuple[dict[str, Any], list[Problem]]:
-    storage.recheck_archives()
     recipes = registry.validate(document)
     names = [split] if split else list(recipes.by_split)
     for name in names if deep else ():  # One broken file must not hide the others.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from batchwright import registry, storage
+from batchwright import registry
 from batchwright.errors import BatchwrightError, PluginError, SpecError, explain
 from batchwright.registry.components import Component
 from batchwright.registry.documents.document import Document
@@ -68,7 +68,6 @@ def read_spec(spec: str, settings: list[str] | None, plugins: list[Path] | None)
 
 
 def read_recipes(spec: str, settings: list[str] | None, plugins: list[Path] | None) -> Recipes:
-    storage.recheck_archives()
     return registry.validate(read_spec(spec, settings, plugins))
 
 

@@ -74,7 +74,6 @@ def init(
     except re.error as error:
         raise SpecError(f"--label-pattern is not a regular expression: {error}.") from error
     folder = os.path.dirname(os.path.abspath(out))
-    storage.recheck_archives()
     with progress("Looking at the data"), _naming_options():
         kind = target and target.value
         hints = Hints(label, label_pattern, kind, file_column, images, masks, recipe.value, size)
