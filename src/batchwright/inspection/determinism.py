@@ -1,8 +1,7 @@
 """Run each stage again on the same samples, to see which draw at random and which cannot repeat."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
@@ -13,6 +12,7 @@ from batchwright.inspection.problems import Problem
 from batchwright.pipelines.ops.chunk import Chunk, SampleError
 from batchwright.pipelines.ops.stages import Apply, Read
 from batchwright.pipelines.pipeline import Pipeline
+from batchwright.pipelines.planning.probe import duplicate, leaves
 from batchwright.pipelines.sampling.order import Scheduler
 from batchwright.registry.calling import call_on_batch
 from batchwright.registry.recipes import Recipe
@@ -83,7 +83,7 @@ def _is_random(op: Apply, chunk: Chunk) -> bool:
     if op.stage.func.randomness != "draws" or traits.pool or traits.by_epoch:  # Not to be tried.
         return True
     arguments = op.stage.keywords | {"rng": _Lucky(op.source.keys(chunk, op.stream))}
-    lucky = to_samples(call_on_batch(op.stage.func, _copy(chunk, 0).data, arguments))
+    lucky = to_samples(call_on_batch(op.stage.func, duplicate(chunk).data, arguments))
     return _vary(chain([lucky], results))
 
 
@@ -103,30 +103,20 @@ def _follow(ops: Sequence[Read | Apply], chunk: Chunk, found: Behaviour) -> None
                 found.unrepeatable.append(f"{stage.place}: {stage.name}")
             elif stage not in found.random and _is_random(op, chunk):
                 found.random.append(stage)
-        chunk = op(_copy(chunk, 0))
-
-
-def _copy(chunk: Chunk, epoch: int) -> Chunk:
-    """A stage may change its input in place."""
-    data = chunk.data
-    with suppress(TypeError):  # Such as a lock or an open file.
-        data = deepcopy(data) if isinstance(data, list) else data
-    return replace(chunk, job=replace(chunk.job, epoch=epoch), data=data)
+        chunk = op(duplicate(chunk))
 
 
 def _results(op: Read | Apply, chunk: Chunk, epochs: Iterable[int]) -> Iterator[Any]:
-    return (to_samples(op(_copy(chunk, epoch)).data) for epoch in epochs)
+    chunks = (replace(chunk, job=replace(chunk.job, epoch=epoch)) for epoch in epochs)
+    return (to_samples(op(duplicate(it)).data) for it in chunks)
 
 
 def _vary(results: Iterator[Any]) -> bool:
-    first = list(_comparable(next(results)))
-    return any(not same(first, list(_comparable(result))) for result in results)
-
-
-def _comparable(value: Any) -> Iterator[Any]:
-    """The arrays, numbers and text in a value. Other objects may be equal only to themselves."""
-    if isinstance(value, Mapping | list | tuple):
-        for part in value.values() if isinstance(value, Mapping) else value:
-            yield from _comparable(part)
-    elif isinstance(value, str | bytes | int | float) or hasattr(value, "dtype"):
-        yield value
+    """Only arrays, numbers and text count. Other objects may be equal only to themselves."""
+    plain = str | bytes | int | float
+    values = (
+        [it for it in leaves(result) if isinstance(it, plain) or hasattr(it, "dtype")]
+        for result in results
+    )
+    first = next(values)
+    return any(not same(first, other) for other in values)

@@ -12,7 +12,6 @@ from batchwright.pipelines.sampling.index import Integers
 from batchwright.pipelines.sampling.order import Job
 from batchwright.pipelines.system import machine
 from batchwright.pipelines.system.threads import in_threads
-from batchwright.storage.folder_store import FolderStore
 
 Progress = Callable[[int], None]
 
@@ -43,21 +42,15 @@ def sweep(pipeline: Pipeline, function: Callable[[Chunk], Any], advance: Progres
         yield result
 
 
-def cache_folder(pipeline: Pipeline) -> FolderStore:
-    cached = pipeline.plan.cached
+def fill_cache(pipeline: Pipeline, advance: Progress) -> list[str]:
+    """Fill the cache's folder, and give the errors of the samples that were skipped."""
+    cached, loader = pipeline.plan.cached, pipeline.plan.loader
     if cached is None or cached.cache is None:
         raise SpecError(
             "nothing can be cached: no pure stage gives arrays before the first impure one."
         )
-    if cached.cache.folder is None:
+    if (folder := cached.cache.folder) is None:
         raise SpecError("these stages cannot be kept in a folder, for the reason given above.")
-    return cached.cache.folder.store
-
-
-def fill_cache(pipeline: Pipeline, advance: Progress) -> list[str]:
-    """Fill the cache's folder, and give the errors of the samples that were skipped."""
-    folder, cached, loader = cache_folder(pipeline), pipeline.plan.cached, pipeline.plan.loader
-    assert cached is not None
 
     def fill(chunk: Chunk) -> list[str]:
         errors = []
@@ -81,6 +74,6 @@ def fill_cache(pipeline: Pipeline, advance: Progress) -> list[str]:
                 f"more than {loader.max_skipped} samples failed. Repair the data or raise "
                 f"`loader.max_skipped`. The last: {skipped[-1]}"
             )
-        if folder.room() <= cached.bytes_per_row:
+        if folder.store.room() <= cached.bytes_per_row:
             break
     return skipped

@@ -26,11 +26,11 @@ class Finding:
 
     @classmethod
     def of(cls, op: Read | Apply, chunk: Chunk) -> "Finding":
-        return cls(op, chunk, op(_duplicate(chunk)))
+        return cls(op, chunk, op(duplicate(chunk)))
 
     @cached_property
     def sample(self) -> Any:
-        return to_samples(_duplicate(self.after).data)[0]
+        return to_samples(duplicate(self.after).data)[0]
 
     @cached_property
     def batch(self) -> Batch | None:
@@ -48,7 +48,7 @@ class Finding:
     @cached_property
     def seconds(self) -> float:
         """Of a second call, since the first also paid for imports and compiling."""
-        chunk, started = _duplicate(self.before), time.perf_counter()
+        chunk, started = duplicate(self.before), time.perf_counter()
         with suppress(SampleError):
             self.op(chunk)
         return time.perf_counter() - started
@@ -59,7 +59,7 @@ class Finding:
             int(it.shapes.prod(axis=1).sum()) * (4 if it.is_float else it.dtype.itemsize)
             if isinstance(it, Images)
             else getattr(it, "nbytes", 8)
-            for it in _leaves(self.after.data)
+            for it in leaves(self.after.data)
         )
 
     @property
@@ -70,7 +70,7 @@ class Finding:
 
     @property
     def is_on_device(self) -> bool:
-        return not all(getattr(it, "is_cpu", True) for it in _leaves(self.after.data))
+        return not all(getattr(it, "is_cpu", True) for it in leaves(self.after.data))
 
 
 def _is_kept(before: Any, after: Any) -> bool:
@@ -79,15 +79,15 @@ def _is_kept(before: Any, after: Any) -> bool:
     return before is after or same(to_values(before), to_values(after))
 
 
-def _leaves(value: Any) -> Iterator[Any]:
+def leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, Mapping | list | tuple):
         for part in value.values() if isinstance(value, Mapping) else value:
-            yield from _leaves(part)
+            yield from leaves(part)
     else:
-        yield from _leaves(value.members) if isinstance(value, Stacks) else [value]
+        yield from leaves(value.members) if isinstance(value, Stacks) else [value]
 
 
-def _duplicate(chunk: Chunk) -> Chunk:
+def duplicate(chunk: Chunk) -> Chunk:
     """A stage may change its input in place."""
     data = chunk.data
     with suppress(TypeError):  # Such as a lock or an open file, which can at least be used inline.
