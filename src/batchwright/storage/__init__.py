@@ -20,10 +20,9 @@ from batchwright.storage.files import (
     recheck_archives,
     versions,
 )
-from batchwright.storage.indexes import kept_indexes
+from batchwright.storage.indexes import kept_indexes, kept_summary
 from batchwright.storage.patterns import expand
 from batchwright.storage.ranges import open_file, read_range, read_ranges
-from batchwright.storage.summaries import kept_summary
 from batchwright.storage.versioning import Version, digest_of_files, require_unchanged, version
 
 __all__ = [

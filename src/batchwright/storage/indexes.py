@@ -1,4 +1,4 @@
-"""Keep what is worked out from a large file, for the other ranks and for later runs."""
+"""Keep what is worked out from large or many files, for the other ranks and for later runs."""
 
 import logging
 import sys
@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import cache
 
+from batchwright.data.column import digest_of
 from batchwright.data.reading_pool import reading_pool
 from batchwright.storage.backends import reads_side_by_side
+from batchwright.storage.files import versions
 from batchwright.storage.index_store import index_folder, index_store
 from batchwright.storage.versioning import Version, file_versions, require_unchanged
 
@@ -38,6 +40,23 @@ def kept_indexes(
     for index in indexes:
         data = index.load()
         yield index.version, index.make(waits=True) or b"" if data is None else data
+
+
+def kept_summary(locations: Sequence[str], kind: str, make: Callable[[], bytes]) -> bytes:
+    """What `make` gives. It is called again only once one of the files changes, comes or goes.
+
+    `kind` must change with the format, and with any argument that `make` depends on. The files may
+    lie inside archives.
+    """
+    statuses, store = versions(locations), index_store()
+    if store is None or any(it and it.nonce for it in statuses):
+        return make()
+    key = digest_of(ascii((kind, locations, statuses)).encode())
+    if (data := store.get([key])[0]) is None:
+        with store.turn(key):
+            if (data := store.get([key])[0]) is None:
+                store.put([key], [data := make()])
+    return data
 
 
 class _KeptIndex:
