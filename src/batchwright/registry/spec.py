@@ -163,7 +163,7 @@ class FoldsSpec(_Strict):
     """The fold that is `valid`. The others are `train`."""
 
 
-class _Part(ChoiceSpec):
+class _SharedKeys(ChoiceSpec):
     dataset: ComponentSpec | None = None
     masks: Masks = None
     """Class numbers that follow the image through every crop, scale, flip and rotation."""
@@ -185,7 +185,7 @@ class _Part(ChoiceSpec):
     loader: LoaderSpec = LoaderSpec()
 
 
-class SplitSpec(_Part):
+class SplitSpec(_SharedKeys):
     """Keys that replace the top-level ones for one split."""
 
     fraction: Annotated[float, Field(gt=0, le=1)] | None = None
@@ -200,7 +200,7 @@ class SplitSpec(_Part):
     """Whether its values of `split_by` may occur in other splits too."""
 
 
-class PipelineSpec(_Part):
+class PipelineSpec(_SharedKeys):
     """A data pipeline."""
 
     splits: dict[str, SplitSpec] = {}

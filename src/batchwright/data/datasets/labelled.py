@@ -23,14 +23,16 @@ _FIELDS = ("label", "target", "labels", "y")
 _SAMPLES_COMPARED = 4
 
 
-class _StoredLabels(NamedTuple):
-    attribute: str
+class _Attribute(NamedTuple):
+    """One that holds a label for each sample."""
+
+    name: str
     stored: Any
     """An integer or a name for each sample, as the dataset has it."""
     labels: Labels
     classes: list[str] | None
 
-    def subset(self, rows: Labels) -> "_StoredLabels":
+    def subset(self, rows: Labels) -> "_Attribute":
         stored = self.stored[rows]
         labels = stored if self.labels is self.stored else self.labels[rows]
         return self._replace(stored=stored, labels=labels)
@@ -125,7 +127,7 @@ class Labelled:
             )
         return self.with_labels(renumber(self.labels, self.classes, classes), classes)
 
-    def _find_slot(self, source: _StoredLabels) -> int | str | None:
+    def _find_slot(self, source: _Attribute) -> int | str | None:
         """Where a sample keeps its label, if it has one."""
         samples = {}
         for row in _rows_to_compare(source.labels):
@@ -147,13 +149,13 @@ class Labelled:
             raise DataError(_disagreement(source, *mismatches[0]))
         if source.stored.dtype.kind == "U" and len(source.classes or ()) == len(source.stored):
             raise DataError(
-                f"the dataset's `{source.attribute}` are not classes, since no two are alike. "
+                f"the dataset's `{source.name}` are not classes, since no two are alike. "
                 "Give it `labels` with one class per sample."
             )
         return None
 
 
-def _sources(dataset: Any, problems: list[str]) -> Iterator[_StoredLabels]:
+def _sources(dataset: Any, problems: list[str]) -> Iterator[_Attribute]:
     """Everything that could be the labels, the likeliest first."""
     from torch.utils.data import ConcatDataset, Subset
 
@@ -165,7 +167,7 @@ def _sources(dataset: Any, problems: list[str]) -> Iterator[_StoredLabels]:
                 raise DataError(
                     f"there are {len(dataset)} samples but {len(stored)} labels. Give one for each."
                 )
-            yield _StoredLabels(attribute, stored, *number_labels(stored, _names(dataset)))
+            yield _Attribute(attribute, stored, *number_labels(stored, _names(dataset)))
         except BatchwrightError as error:
             problems.append(f"the dataset's `{attribute}`: {error}")
     if isinstance(dataset, Subset):
@@ -178,16 +180,16 @@ def _sources(dataset: Any, problems: list[str]) -> Iterator[_StoredLabels]:
             yield _joined([part for part in parts if part is not None])
 
 
-def _joined(parts: list[_StoredLabels]) -> _StoredLabels:
+def _joined(parts: list[_Attribute]) -> _Attribute:
     if len({part.stored.dtype.kind == "U" for part in parts}) > 1:
         require_one_kind(parts, "part", "use the dataset `concat` with `classes: separate`")
     stored = np.concatenate([part.stored for part in parts])
     are_named = [not all(map(str.isdecimal, part.classes or ())) for part in parts]
     if any(part.classes is None for part in parts) or any(are_named) != all(are_named):
-        return _StoredLabels(parts[0].attribute, stored, *number_labels(stored))
+        return _Attribute(parts[0].name, stored, *number_labels(stored))
     classes = merge_classes(parts)
     labels = [renumber(part.labels, part.classes or [], classes) for part in parts]
-    return _StoredLabels(parts[0].attribute, stored, np.concatenate(labels), classes)
+    return _Attribute(parts[0].name, stored, np.concatenate(labels), classes)
 
 
 def _names(dataset: Any) -> list[str] | None:
@@ -238,7 +240,7 @@ def _like(old: Any, label: int) -> Any:
     return np.full(old.shape, label) if isinstance(old, np.ndarray) else label
 
 
-def _agrees(source: _StoredLabels, row: int, own: Any) -> bool:
+def _agrees(source: _Attribute, row: int, own: Any) -> bool:
     """A sample may give the stored value, or the name of that class, or a stored name's number."""
     stored, label = source.stored[row].item(), int(source.labels[row])
     if isinstance(own, str) and own != stored:
@@ -246,8 +248,8 @@ def _agrees(source: _StoredLabels, row: int, own: Any) -> bool:
     return bool(own == stored or (isinstance(stored, str) and own == label))
 
 
-def _disagreement(source: _StoredLabels, row: int, own: Any) -> str:
+def _disagreement(source: _Attribute, row: int, own: Any) -> str:
     return (
-        f"sample {row} has the label {own!r:.80}, and the dataset's `{source.attribute}` say "
+        f"sample {row} has the label {own!r:.80}, and the dataset's `{source.name}` say "
         f"{source.stored[row].item()!r:.80}. Set `labels` to what the samples give."
     )

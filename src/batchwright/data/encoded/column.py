@@ -73,7 +73,7 @@ class Encoded(Column):
     def take(self, rows: Selection) -> "Encoded":
         if isinstance(rows, slice):
             rows = np.arange(*rows.indices(len(self)))
-        return _View([self], np.flatnonzero(rows) if rows.dtype == bool else rows)
+        return _Rows([self], np.flatnonzero(rows) if rows.dtype == bool else rows)
 
     def values(self) -> list[Any]:
         return self.read(np.arange(len(self)))
@@ -81,10 +81,10 @@ class Encoded(Column):
     @classmethod
     def join(cls, parts: Sequence["Encoded"]) -> "Encoded":
         """The parts end to end, whichever subclasses they are. It reads nothing."""
-        views = [part for part in parts if isinstance(part, _View) and part.rows is not None]
+        views = [part for part in parts if isinstance(part, _Rows) and part.rows is not None]
         if len(views) == len(parts) and all(it.parts[0] is views[0].parts[0] for it in views):
-            return _View(views[0].parts, np.concatenate([it.rows for it in views]))
-        return _View(parts)
+            return _Rows(views[0].parts, np.concatenate([it.rows for it in views]))
+        return _Rows(parts)
 
     def blocks_of(self, rows: Integers) -> Integers:
         """The block that each row lies in."""
@@ -143,7 +143,7 @@ class Encoded(Column):
         return values
 
 
-class _View(Encoded):
+class _Rows(Encoded):
     """Several columns end to end, or the given rows of one. It has the same blocks."""
 
     def __init__(self, parts: Sequence[Encoded], rows: Any = None) -> None:
@@ -160,7 +160,7 @@ class _View(Encoded):
         return int(self._starts[-1]) if self.rows is None else len(self.rows)
 
     def take(self, rows: Selection) -> Encoded:
-        return super().take(rows) if self.rows is None else _View(self.parts, self.rows[rows])
+        return super().take(rows) if self.rows is None else _Rows(self.parts, self.rows[rows])
 
     def read_block(self, block: int, rows: Integers) -> Sequence[Value]:
         raise TypeError("only the column that holds a block reads it; call `read`")
@@ -192,7 +192,7 @@ class _View(Encoded):
         return [source for part in self.parts for source in part.sources()]
 
     def with_sources(self, change: Callable[[Encoded], Encoded]) -> Encoded:
-        return _View([part.with_sources(change) for part in self.parts], self.rows)
+        return _Rows([part.with_sources(change) for part in self.parts], self.rows)
 
     def _by_part(self, rows: Integers) -> list[tuple[int, Integers, Integers]]:
         """For each part that has some of the rows: its number, their places, and its own rows."""

@@ -20,7 +20,7 @@ from batchwright.data.times import ZonedTimes
 from batchwright.errors import DataError, some_of, suggest
 from batchwright.registry.spec import fields_of
 
-Mask = NDArray[np.bool_]
+Flags = NDArray[np.bool_]
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")
@@ -32,7 +32,7 @@ _FIRST_YEAR, _LAST_YEAR = np.datetime64("1678"), np.datetime64("2261")
 _FIRST_NS, _LAST_NS = np.datetime64(1 - 2**63, "ns"), np.datetime64(2**63 - 1, "ns")
 
 
-def meeting(column: Any, condition: Any, is_checked: bool = False) -> Mask:
+def meeting(column: Any, condition: Any, is_checked: bool = False) -> Flags:
     """`is_checked` says that texts which differ only in letter case are meant to."""
     if isinstance(column, np.ndarray) and column.ndim > 1:
         raise DataError("it has several values for each sample. Name a field that has one.")
@@ -45,11 +45,11 @@ def meeting(column: Any, condition: Any, is_checked: bool = False) -> Mask:
     if not isinstance(column, Texts):
         column = Texts.of("" if value is None else str(value) for value in column.tolist())
     codes, cells = column.distinct()
-    met: Mask = _meeting(_Cells(cells, is_checked), condition)[codes]
+    met: Flags = _meeting(_Cells(cells, is_checked), condition)[codes]
     return met
 
 
-def _meeting(values: "_Numbers | _Cells", condition: Any) -> Mask:
+def _meeting(values: "_Numbers | _Cells", condition: Any) -> Flags:
     if not isinstance(condition, BaseModel):
         return values.among(condition if isinstance(condition, list) else [condition])
     masks = [
@@ -57,7 +57,7 @@ def _meeting(values: "_Numbers | _Cells", condition: Any) -> Mask:
         for key, given in fields_of(condition).items()
         if given is not None
     ]
-    met: Mask = np.logical_and.reduce(masks)
+    met: Flags = np.logical_and.reduce(masks)
     return met
 
 
@@ -67,14 +67,14 @@ class _Numbers:
     def __init__(self, array: NDArray[Any]) -> None:
         self._array = array
 
-    def among(self, wanted: Sequence[Any]) -> Mask:
+    def among(self, wanted: Sequence[Any]) -> Flags:
         held = np.concatenate([self._held(value) for value in wanted])
-        found: Mask = np.isin(self._array, held)
+        found: Flags = np.isin(self._array, held)
         if not (occur := np.isin(held, self._array[found])).all():
             raise self._absent(wanted[int(occur.argmin())])
         return found
 
-    def compared(self, compare: Callable[[Any, Any], Mask], bound: Any) -> Mask:
+    def compared(self, compare: Callable[[Any, Any], Flags], bound: Any) -> Flags:
         bound = self._stored(bound)
         if self._array.dtype.kind in "iu" and isinstance(bound, float) and bound.is_integer():
             bound = int(bound)  # Beside a float, the column would be rounded.
@@ -154,7 +154,7 @@ class _Cells:
                 places.setdefault(cell.lower() == "true", []).append(at)
         return places
 
-    def among(self, wanted: Sequence[Any]) -> Mask:
+    def among(self, wanted: Sequence[Any]) -> Flags:
         found = np.zeros(len(self._cells), bool)
         for value in wanted:
             key = normalize("NFC", value) if isinstance(value, str) else value
@@ -170,11 +170,11 @@ class _Cells:
                 )
         return found
 
-    def compared(self, compare: Callable[[Any, Any], Mask], bound: Any) -> Mask:
+    def compared(self, compare: Callable[[Any, Any], Flags], bound: Any) -> Flags:
         if not isinstance(bound, str) or _PLAIN_NUMBER.fullmatch(bound):
             with np.errstate(invalid="ignore"):  # An empty cell is NaN.
                 number = _as_number(bound.replace(",", ".")) if isinstance(bound, str) else bound
-                met: Mask = compare(self._numbers, number)
+                met: Flags = compare(self._numbers, number)
             return met
         if _ISO_DATE.match(bound):
             for cell in (cell for cell in self._cells if cell and not _ISO_DATE.match(cell)):

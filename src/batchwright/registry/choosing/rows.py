@@ -17,7 +17,7 @@ from batchwright.data.datasets.table import Table
 from batchwright.data.texts import Texts
 from batchwright.errors import DataError, explain, some_of, suggest
 from batchwright.registry.catalog import catalog
-from batchwright.registry.choosing.conditions import Mask, meeting
+from batchwright.registry.choosing.conditions import Flags, meeting
 from batchwright.registry.documents.document import Document, KeyPath
 from batchwright.registry.randomness import stream_key
 from batchwright.registry.spec import ChoiceSpec, PerClassSpec, fields_of
@@ -155,7 +155,7 @@ def _ranks(labels: Integers, keys: NDArray[np.uint64]) -> tuple[Integers, Intege
     return ranks, sizes
 
 
-def _require_some(kept: Mask) -> None:
+def _require_some(kept: Flags) -> None:
     if not kept.any():
         raise DataError("no row is left that meets this and the other conditions. Widen them.")
 
@@ -171,7 +171,7 @@ def _labels_and_names(dataset: Dataset) -> tuple[Integers, list[str]]:
     return dataset.labels, dataset.classes
 
 
-def _meeting(dataset: Dataset, field: str, condition: Any) -> Mask:
+def _meeting(dataset: Dataset, field: str, condition: Any) -> Flags:
     if field != "label" or dataset.labels is None:
         return meeting(column_of(dataset, field), condition)
     labels, names = _labels_and_names(dataset)

@@ -17,7 +17,7 @@ from batchwright.storage.split_files import is_json, labelled_images
 if TYPE_CHECKING:
     from batchwright.plugins.datasets.tables.arrow.source import ArrowSource
 
-Column = NonNegativeInt | str
+NameOrNumber = NonNegativeInt | str
 NamedColumn = str | Literal[False] | None
 NumberType = Literal["float32", "float64", "int64", "uint64"]
 Data = Annotated[object, WithJsonSchema({"not": {}, "title": "a Python object"})]
@@ -31,9 +31,9 @@ def csv(
     *,
     path: bw.Location,
     root: bw.Location | None = None,
-    path_column: Column | None = None,
+    path_column: NameOrNumber | None = None,
     path_template: str = "{}",
-    label_column: Column | list[Column] | Literal[False] | None = None,
+    label_column: NameOrNumber | list[NameOrNumber] | Literal[False] | None = None,
     target: Target = "class",
     label_separator: Annotated[str, Field(min_length=1)] = " ",
     classes: list[str] | None = None,
