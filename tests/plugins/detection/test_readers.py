@@ -300,6 +300,17 @@ def test_yolos_shares_are_of_the_upright_picture(tmp_path, ending):
     assert (batch["image"].shape[1:3], batch["boxes"][0].tolist()) == ((40, 80), [[0, 0, 20, 10]])
 
 
+def test_yolos_shares_follow_an_orientation_that_only_the_loader_finds(tmp_path):
+    dataset, file = write_yolo(tmp_path, {"c": OBJECTS["c"]}), tmp_path / "images/train/c.png"
+    (exif := Image.Exif())[0x0112] = 6
+    Image.fromarray(noise(80, 40)).save(file, exif=exif)
+    data = file.read_bytes()
+    tag, pixels, end = (data.index(it) - 4 for it in (b"eXIf", b"IDAT", b"IEND"))
+    file.write_bytes(data[:tag] + data[pixels:end] + data[tag:pixels] + data[end:])
+    batch = registry.build(spec_of(dataset)).batch(0)
+    assert (batch["image"].shape[1:3], batch["boxes"][0].tolist()) == ((40, 80), [[0, 0, 20, 10]])
+
+
 def test_vocs_lists_and_difficult_objects(tmp_path):
     dataset = write_voc(tmp_path)
     write_pictures(tmp_path / "SegmentationClass", OBJECTS)

@@ -15,10 +15,9 @@ from batchwright.plugins.detection.outlines import Outlines
 
 Extra = Literal["masks", "keypoints"]
 
-_FORMAT = 1
+_FORMAT = 2
 _ROUNDING = 0.02
 """A box that reaches no more pixels than this beyond its picture is clipped without a word."""
-_ORIENTATION = 0x0112
 
 
 class Instance(NamedTuple):
@@ -177,20 +176,3 @@ def ids_for(names: Iterable[str]) -> Sequence[int]:
     stems = [name.rpartition("/")[2].rpartition(".")[0] for name in names]
     numbers = [int(it) for it in stems if it.isdecimal() and len(it) < 19]
     return numbers if len(set(numbers)) == len(stems) else range(len(stems))
-
-
-def upright_size(location: str, data: bytes) -> tuple[int, int]:
-    """The height and width that a viewer shows, from the header alone."""
-    from PIL import Image
-
-    try:
-        with Image.open(io.BytesIO(data)) as image:
-            # The method of PNG files would decode them, to look behind the pixels too.
-            is_turned = Image.Image.getexif(image).get(_ORIENTATION) in (5, 6, 7, 8)
-            width, height = image.size
-            is_turned &= image.format != "TIFF"  # Pillow gives a TIFF's size upright.
-    except Exception as error:  # Decoders raise many types for a broken file.
-        raise bw.DataError(
-            f"{location} is not a readable picture. Replace or remove it."
-        ) from error
-    return (width, height) if is_turned else (height, width)

@@ -17,8 +17,8 @@ from batchwright.plugins.detection.annotations import (
     counted,
     ids_for,
     table_of,
-    upright_size,
 )
+from batchwright.plugins.transforms.loading import upright_size
 from batchwright.storage.lines import entries
 
 _EDGES = ("xmin", "ymin", "xmax", "ymax")

@@ -21,9 +21,9 @@ from batchwright.plugins.detection.annotations import (
     counted,
     ids_for,
     table_of,
-    upright_size,
 )
 from batchwright.plugins.detection.outlines import SMALLEST_POLYGON
+from batchwright.plugins.transforms.loading import upright_size
 from batchwright.storage.lines import entries, lines_of
 
 _FARTHEST_SHARE = 2

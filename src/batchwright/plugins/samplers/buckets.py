@@ -10,8 +10,8 @@ from numpy.random import Generator
 from pydantic import Field
 
 import batchwright as bw
-from batchwright.plugins.detection.annotations import upright_size
 from batchwright.plugins.samplers.items import Count
+from batchwright.plugins.transforms.loading import upright_size
 
 
 @bw.sampler(known_as=("GroupedBatchSampler", "LengthGroupedSampler", "group_by_length"))

@@ -110,8 +110,7 @@ class Decoder:
         image.load()
         if is_narrowed and image.format != "BMP":  # Pillow has kept each level's upper byte.
             _refuse_dim(int(np.asarray(image)[..., :3].max()) * 256, 65535)
-        metadata = image.info.get("exif", b""), image.info.get("xmp", b"")
-        if (turn := self._turn(file.orientation or headers.orientation(*metadata))) > 1:
+        if (turn := self._turn(_orientation(image, file))) > 1:
             return self._in_mode(image.transpose(_TO_UPRIGHT[turn]), file), turn
         return self._in_mode(image, file), turn
 
@@ -128,6 +127,17 @@ class Decoder:
             backdrop = Image.new("RGBA", image.size, self.background)
             image = Image.alpha_composite(backdrop, image.convert("RGBA"))
         return _pixels(image, self.mode)
+
+
+def size_in_header(data: bytes) -> tuple[int, int]:
+    """The height and width of the upright picture."""
+    image = _open((file := headers.strip(data)).data)
+    return image.size if (_orientation(image, file) or 1) > 4 else image.size[::-1]
+
+
+def _orientation(image: Image.Image, file: headers.Bare) -> int | None:
+    metadata = image.info.get("exif", b""), image.info.get("xmp", b"")
+    return file.orientation or headers.orientation(*metadata)
 
 
 def _open(data: bytes) -> ImageFile.ImageFile:

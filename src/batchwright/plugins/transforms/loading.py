@@ -103,6 +103,16 @@ def load_arrays(
     return {**batch, field: [arrays[row][0].copy() for row in rows]}
 
 
+def upright_size(location: str, data: bytes) -> tuple[int, int]:
+    """The height and width that `load_images` gives a file, without decoding it."""
+    from batchwright.plugins.transforms.decoding import size_in_header
+
+    try:
+        return size_in_header(data)
+    except Exception as error:  # Decoders raise many types for a broken file.
+        raise bw.DataError(f"cannot decode {location}: {error}. Replace or remove it.") from error
+
+
 def _load(
     batch: bw.Batch, source: str, field: str, root: str | None, decode: Decode
 ) -> tuple[list[Any], Any]:
