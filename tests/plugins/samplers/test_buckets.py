@@ -73,3 +73,18 @@ def test_without_stored_sizes_the_aspects_are_those_of_the_upright_files(tmp_pat
 def test_a_wrong_field_is_refused(by, message):
     with pytest.raises(bw.DataError, match=message):
         build(by, data=bw.Table({it: DATA.columns[it] for it in ("name", "length")}))
+
+
+def test_each_build_reads_the_files_once_as_they_then_are(tmp_path, monkeypatch):
+    paths, reads, read_each = (
+        [str(tmp_path / f"{it}.png") for it in range(24)],
+        [],
+        bw.storage.read_each,
+    )
+    monkeypatch.setattr(bw.storage, "read_each", lambda it: reads.append(1) or read_each(it))
+    for is_wide in np.arange(24) % 2 == 0, np.arange(24) < 12:
+        for path, wide in zip(paths, is_wide, strict=True):
+            Image.new("RGB", (30, 10) if wide else (10, 30)).save(path)
+        pipeline = build("aspect", data=bw.Table({"path": paths, "wide": is_wide}))
+        assert [len(it["wide"].unique()) for it in pipeline.steps(12)] == [1] * 12
+    assert len(reads) == 2

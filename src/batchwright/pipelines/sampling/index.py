@@ -1,9 +1,9 @@
 """One split's view of a dataset: its rows, labels and classes, known without decoding anything."""
 
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -93,13 +93,10 @@ class Index:
         paths = self.paths
         return f"sample {row}" if paths is None else paths[row : row + 1].tolist()[0]
 
-    def read_column(self, field: str) -> NDArray[Any]:
-        """One field of every item."""
-        column = column_of(self.dataset, field, self.rows)
-        if not isinstance(column, Texts):
-            return np.array(column)
-        codes, texts = column.distinct()
-        return np.array(texts)[codes]
+    @cached_property
+    def read_column(self) -> Callable[[str], NDArray[Any]]:
+        """Gives one field of every item. It is one object, by which a sampler may keep results."""
+        return partial(_as_array, self.dataset, self.rows)
 
     @cached_property
     def by_class(self) -> "Classes":
@@ -161,6 +158,13 @@ class Classes:
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+
+def _as_array(dataset: Any, rows: Integers | None, field: str) -> NDArray[Any]:
+    if not isinstance(column := column_of(dataset, field, rows), Texts):
+        return np.array(column)
+    codes, texts = column.distinct()
+    return np.array(texts)[codes]
 
 
 def _identities(paths: Texts, hard_links: bool = False) -> Integers:

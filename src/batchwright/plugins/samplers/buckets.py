@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
 from typing import Annotated, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.random import Generator
@@ -50,21 +50,26 @@ def _numbers(read_column: Callable[[str], Any], field: str) -> Any:
     return values
 
 
+_of_files: WeakKeyDictionary[Callable[[str], Any], Any] = WeakKeyDictionary()
+"""The aspects of each pipeline's files, which would take too long to read in every epoch."""
+
+
 def _aspects(read_column: Callable[[str], Any]) -> Any:
     with suppress(bw.DataError):
         return _numbers(read_column, "width") / np.maximum(_numbers(read_column, "height"), 1)
     try:
-        return _aspects_of_files(tuple(read_column("path").tolist()))
+        if read_column not in _of_files:
+            _of_files[read_column] = _aspects_of_files(read_column("path").tolist())
+        return _of_files[read_column]
     except bw.DataError as error:
         raise bw.DataError(
             f"`by: aspect` needs the fields `width` and `height`, or files in `path`: {error}"
         ) from error
 
 
-@lru_cache(4)  # A sampler is called for each epoch of each split.
-def _aspects_of_files(paths: tuple[str, ...]) -> Any:
+def _aspects_of_files(paths: list[str]) -> Any:
     aspects = np.ones(len(paths))
-    for at, data in enumerate(bw.storage.read_each(list(paths))):
+    for at, data in enumerate(bw.storage.read_each(paths)):
         with suppress(bw.DataError):  # A broken file is reported, or skipped, when it is loaded.
             height, width = upright_size(paths[at], data)
             aspects[at] = width / height
