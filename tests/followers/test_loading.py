@@ -107,3 +107,15 @@ def test_one_name_may_lead_to_both_from_two_roots(tmp_path):
     roots = [{"root": str(tmp_path / it), "source": "path"} for it in "ab"]
     batch = batch_of({"path": ["1.png"]}, [IMAGE | roots[0], MASK | roots[1]], masks=["mask"])
     assert batch["mask"].shape == (1, 6, 8, 1)
+
+
+def test_loaders_that_declare_their_files_are_told_apart_by_them(tmp_path):
+    def loader(source, field):
+        @bw.transform(pure=True, loads=True, reads=[source], gives_mask=field == "mask")
+        def load(sample):
+            return sample | {field: np.array(Image.open(sample[source]))[..., None]}
+
+        return load
+
+    batch = batch_of(files(tmp_path, 1), [loader("path", "image"), loader("other", "mask")])
+    assert batch["mask"].flatten().tolist() == list(range(48))

@@ -38,6 +38,16 @@ class Stage(partial[Any]):
     def field(self) -> str:
         return str(self.keywords.get("field", "image"))
 
+    @property
+    def source(self) -> str | None:
+        """The field that its argument `source` names, which the trait `reads` overrides."""
+        return source if isinstance(source := self.keywords.get("source"), str) else None
+
+    @property
+    def root(self) -> str:
+        """The folder at which the names of the files that it reads start, if there is one."""
+        return str(self.traits.reads_under or self.keywords.get("root") or "")
+
     @cached_property
     def traits(self) -> Traits:
         """The component's, as its arguments and the stages inside it change them."""

@@ -116,7 +116,7 @@ class Origins:
                             f"{stage.name} reads {field!r}, which an earlier stage derives. "
                             "Put that path in a column of the dataset."
                         )
-                    yield field, str(stage.traits.reads_under or stage.keywords.get("root") or "")
+                    yield field, stage.root
 
     def _digests(self, fields: list[str]) -> list[tuple[str, bytes]]:
         try:
@@ -129,7 +129,7 @@ def _fields_read(stage: Stage, encoded: set[str]) -> Sequence[str]:
     """Beside encoded bytes, whose digest covers their files, `path` only names the sample."""
     if stage.traits.reads is not None:
         return stage.traits.reads
-    if not isinstance(source := stage.keywords.get("source"), str):
+    if (source := stage.source) is None:
         return [] if encoded else ["path"]
     return [] if source == "path" and stage.field in encoded else [source]
 

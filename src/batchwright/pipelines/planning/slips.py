@@ -55,9 +55,7 @@ def _refuse_picture_as_mask(stage: Stage, trace: Sequence[Finding]) -> None:
     def files(at: int, loader: Stage) -> Any:
         is_held = isinstance(trace[at].sample.get(loader.field), bytes)
         return (
-            loader.field
-            if is_held
-            else (loader.keywords.get("source"), loader.keywords.get("root"))
+            loader.field if is_held else ({*(loader.traits.reads or [loader.source])}, loader.root)
         )
 
     def is_mask(loader: Stage) -> bool:
