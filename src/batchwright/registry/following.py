@@ -152,8 +152,7 @@ class _State:
                 listed |= {it: known[it] for it in own if isinstance(known.get(it), Mask)}
             kinds = {it: kind for it, kind in kinds.items() if not isinstance(kind, Mask)} | listed
         if is_alone and is_mask and name not in kinds:
-            fill = stage.keywords.get("fill")
-            kinds = kinds | {name: Mask(fill=fill) if fill else known.get(name, Mask())}
+            kinds = kinds | {name: _mask_padded_by(stage) or known.get(name, Mask())}
         return kinds
 
     def _rename(self, stage: Stage) -> None:
@@ -175,6 +174,13 @@ class _State:
             )
             images = (renames.get(it, [it])[0] for it in self.of_views)
             self.of_views = dict(zip(images, rest, strict=True))
+
+
+def _mask_padded_by(stage: Stage) -> Mask | None:
+    """A stage's default `fill`, or a colour, is meant for a picture and is no class number."""
+    fill, argument = stage.keywords.get("fill"), stage.func.model.model_fields.get("fill")
+    is_chosen = isinstance(fill, int) and argument is not None and fill != argument.default
+    return Mask.model_validate({"fill": fill}) if is_chosen else None
 
 
 def _renamed(kinds: Kinds, renames: Mapping[str | int, Sequence[str]], copy: int) -> Kinds:

@@ -174,3 +174,22 @@ def test_the_mask_of_a_view_keeps_its_fill_in_later_stages():
     crop = {"type": "center_crop", "size": 70, "field": "weak", "masks": ["weak_mask"]}
     batch, _ = everything(dataset(), transforms=[views, crop], masks={"mask": {"fill": 255}})
     assert batch["weak_mask"].unique().tolist() == [*IDS, 255]
+
+
+@pytest.mark.parametrize(
+    ("stage", "masks", "padding"),
+    [
+        ({"type": "letterbox", "size": 8}, ["mask"], 0),
+        ({"type": "letterbox", "size": 8}, {"mask": {"fill": 255}}, 255),
+        ({"type": "letterbox", "size": 8, "fill": 7}, {"mask": {"fill": 255}}, 7),
+        (
+            {"type": "random_rotation", "degrees": [30, 30], "fill": [1, 2, 3]},
+            {"mask": {"fill": 255}},
+            255,
+        ),
+    ],
+)
+def test_a_mask_that_is_moved_alone_is_not_padded_with_a_colour(stage, masks, padding):
+    spec = {"masks": masks, "transforms": [stage | {"field": "mask"}]}
+    batch = registry.build(spec, dataset=[{"mask": np.full((4, 8, 1), 3, np.uint8)}]).batch(0)
+    assert set(batch["mask"].unique().tolist()) == {3, padding}
