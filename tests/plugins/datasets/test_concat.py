@@ -170,3 +170,15 @@ def test_the_parts_followers_are_passed_on_if_they_agree(as_samples):
         assert registry.build(spec("xywh", **more)).batch(1)["boxes"][0].tolist() == [[5, 1, 7, 3]]
     refused(spec("xyxy"), "datasets[1]", "xyxy", "xywh")
     refused(spec(None), "datasets[1]", "not declared")
+
+
+def test_a_samples_label_and_those_of_its_objects_keep_their_classes():
+    def part(name):
+        labels = bw.LabelLists.of(np.array([0, 0]), np.array([2]))
+        table = bw.Table({"label": [0], "labels": labels}, [name])
+        return bw.dataset(lambda: table, name=name)
+
+    batch, classes = everything(concat([part("dog"), part("cat")]))
+    assert classes == ["cat", "dog"]
+    assert (batch["label"].tolist(), batch["labels"].tolist()) == ([1, 0], [[1, 1], [0, 0]])
+    refused({"dataset": concat([part("dog"), part("cat")]), "classes": ["dog"]}, "its objects")

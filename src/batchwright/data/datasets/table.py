@@ -93,7 +93,16 @@ class Table:
         return self._with(columns, self.classes, find)
 
     def with_labels(self, labels: NDArray[Any], classes: Sequence[str]) -> "Table":
+        if self._label_lists and self.classes != list(classes):
+            raise DataError(
+                "the table's samples and its objects share their classes, so these cannot be "
+                "chosen for the samples alone. Keep the samples' labels in another field."
+            )
         return self._with({**self.columns, "label": labels}, classes, self.find_column)
+
+    @property
+    def _label_lists(self) -> dict[str, LabelLists]:
+        return {field: it for field, it in self.columns.items() if isinstance(it, LabelLists)}
 
     def _with(
         self, columns: Mapping[str, Any], classes: Sequence[str] | None, find: Any
@@ -113,23 +122,23 @@ class Table:
         """The same samples, labelled by a longer or reordered list of classes."""
         if self.classes is None or self.classes == list(classes):
             return self
-        if lists := {
+        changed: dict[str, Any] = {
             field: replace(it, entries=renumber(it.entries, self.classes, classes))
-            for field, it in self.columns.items()
-            if isinstance(it, LabelLists)
-        }:
-            return self._with(self.columns | lists, classes, self.find_column)
-        if (old := self.columns.get("label")) is None:
+            for field, it in self._label_lists.items()
+        }
+        old = None if "label" in changed else self.columns.get("label")
+        if old is not None and old.ndim == 1:
+            new = renumber(old.astype(np.int64, copy=False), self.classes, classes)
+            changed["label"] = new.astype(old.dtype) if self.labels is None else new
+        elif old is not None:  # One column per class.
+            changed["label"] = np.zeros((len(old), len(classes)), old.dtype)
+            changed["label"][:, positions_in(classes, self.classes)] = old
+        if not changed:
             raise DataError(
                 "the datasets' classes differ, and the labels of their objects cannot be "
                 "renumbered. Give them all the same classes."
             )
-        if old.ndim == 1:
-            new = renumber(old.astype(np.int64, copy=False), self.classes, classes)
-            return self.with_labels(new.astype(old.dtype) if self.labels is None else new, classes)
-        new = np.zeros((len(old), len(classes)), old.dtype)  # One column per class.
-        new[:, positions_in(classes, self.classes)] = old
-        return self.with_labels(new, classes)
+        return self._with(self.columns | changed, classes, self.find_column)
 
 
 def _rows_of(column: Any, rows: NDArray[Any]) -> Any:
