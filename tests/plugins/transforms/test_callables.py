@@ -188,3 +188,10 @@ def test_a_palette_image_comes_back_as_its_colours():
     dataset = {"type": "arrays", "tensors": {"image": image}, "channels": "last"}
     batch = registry.build({"dataset": dataset, "transforms": [lambda it: it.quantize(4)]}).batch(0)
     assert batch["image"].tolist() == image.tolist()
+
+
+def test_torchvision_by_name_tells_apart_tensors_that_print_alike():
+    for mean in torch.tensor([0.50001]), torch.tensor([0.50002]):
+        sample = {"image": torch.zeros(1, 2, 2)}
+        result = plugins.torchvision_transform(sample, name="Normalize", mean=mean, std=[1.0])
+        assert result["image"].unique() == -mean

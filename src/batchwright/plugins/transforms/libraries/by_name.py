@@ -119,7 +119,16 @@ class _Call:
 
 
 def _built(make: Maker, spec: Mapping[str, Any]) -> Any:
-    return _cached(make, _Call(repr(spec), spec))
+    return _cached(make, _Call(_text_of(spec), spec))
+
+
+def _text_of(value: Any) -> str:
+    """An array goes by its identity, since it is printed rounded and cut short."""
+    if isinstance(value, Mapping | list | tuple):
+        return (
+            f"[{', '.join(map(_text_of, value.items() if isinstance(value, Mapping) else value))}]"
+        )
+    return f"<{id(value)}>" if hasattr(value, "shape") else repr(value)
 
 
 @lru_cache(maxsize=64)
