@@ -252,5 +252,6 @@ def test_naming_albumentations_looks_up_no_update():
         from batchwright import plugins
         urllib.request.OpenerDirector.open = lambda *given, **more: os._exit(3)
         plugins.albumentations_transform({"image": numpy.zeros((4, 4, 3), "u1")}, name="NoOp")
+        assert "NO_ALBUMENTATIONS_UPDATE" not in os.environ
     """
     assert python("-c", script, check=False).returncode == 0

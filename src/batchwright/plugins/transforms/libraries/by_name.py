@@ -18,6 +18,7 @@ from batchwright.plugins.transforms.libraries.vision_steps import V2
 from batchwright.plugins.vision import find_class
 
 _DTYPES = ("float16", "bfloat16", "float32", "float64", "uint8")
+_NO_UPDATE = "NO_ALBUMENTATIONS_UPDATE"  # Without it, importing the library asks a server.
 _BUILT_IN = {
     "AutoAugment": "auto_augment",
     "CenterCrop": "center_crop",
@@ -146,8 +147,13 @@ def _construct(make: Maker, spec: Mapping[str, Any] | str) -> Any:
 
 
 def _of_albumentations(name: str, arguments: dict[str, Any]) -> Any:
-    os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # Or importing it asks a server.
-    kind = find_class("albumentations", name, "BasicTransform", "BaseCompose")
+    was_set = _NO_UPDATE in os.environ
+    os.environ.setdefault(_NO_UPDATE, "1")
+    try:
+        kind = find_class("albumentations", name, "BasicTransform", "BaseCompose")
+    finally:
+        if not was_set:
+            os.environ.pop(_NO_UPDATE, None)
     parameters = inspect.signature(kind.__init__).parameters.keys() - {"self"}
     for key in arguments.keys() - parameters:  # The library would only warn.
         raise ValueError(f"{name} has no argument {key!r}. {bw.suggest(key, parameters)}")
