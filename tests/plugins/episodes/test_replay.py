@@ -11,6 +11,7 @@ from PIL import Image
 from support import assert_same, episode_spec, refused, write_image
 from typer.testing import CliRunner
 
+import batchwright as bw
 from batchwright import SpecError, registry
 from batchwright.cli import app
 from batchwright.pipelines.planning.listing import list_episodes
@@ -177,3 +178,13 @@ def test_a_listed_file_is_never_skipped(uneven, tmp_path):
     (root / "b/002.png").write_bytes(b"no picture")
     spec = image_spec(root, {}, loader={"on_error": "skip"})
     refused(replaying(spec, written(tmp_path, GOOD)), "b/002.png")
+
+
+def test_only_a_declared_role_is_exported(uneven):
+    @bw.transform(picks=True, per_image=False)
+    def first(classes, *, rng):
+        return [bw.Pick(rng.choose(classes["size"], 1), {"xs": "image"})]
+
+    spec = image_spec(uneven, EVEN) | {"transforms": ["load_images", first]}
+    with pytest.raises(SpecError, match="Give each Pick the role"):
+        list(list_episodes(registry.validate(spec), None, 0))

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from batchwright.errors import SpecError
-from batchwright.pipelines.ops.chunk import Chunk, Picked
+from batchwright.pipelines.ops.chunk import Chunk
 from batchwright.pipelines.ops.episodes import Expand
 from batchwright.pipelines.ops.stages import Source
 from batchwright.pipelines.planning.planner import arrange
@@ -15,7 +15,7 @@ from batchwright.pipelines.sampling.splits import open_split
 from batchwright.pipelines.system.machine import Placement
 from batchwright.registry.recipes import Recipes
 
-_ROLES = {"xs": "support", "xq": "query"}
+_ROLES = ("support", "query")
 
 
 def list_episodes(recipes: Recipes, split: str | None, epoch: int) -> Iterator[dict[str, Any]]:
@@ -41,12 +41,12 @@ def list_episodes(recipes: Recipes, split: str | None, epoch: int) -> Iterator[d
     for step in range(len(schedule)):
         job = schedule.job([step])
         chunk, items, start = expand(Chunk(job)), job.items.tolist(), 0
-        lists: dict[str, list[Any]] = {role: [[] for _ in items] for role in _ROLES.values()}
+        lists: dict[str, list[Any]] = {role: [[] for _ in items] for role in _ROLES}
         for picked in chunk.picks or ():
-            if (role := _role_of(picked)) not in lists:
+            if (role := picked.role) not in lists:
                 raise SpecError(
                     f"{picker.stage.place}: {picker.name} gives examples that are neither support "
-                    "nor query, and a list of episodes has only those roles."
+                    'nor query. Give each Pick the role "support" or "query".'
                 )
             rows = slice(start, start := start + picked.total)
             for owner, member in zip(chunk.owners[rows], chunk.members[rows], strict=True):
@@ -54,7 +54,3 @@ def list_episodes(recipes: Recipes, split: str | None, epoch: int) -> Iterator[d
         lists = {"classes": [by_class.names[item] for item in items], **lists}
         for first, last in pairwise(job.steps[0]):
             yield {key: part[first:last] for key, part in lists.items()}
-
-
-def _role_of(picked: Picked) -> str:
-    return picked.role or next((_ROLES[it] for it in picked.fields if it in _ROLES), "")
