@@ -183,7 +183,7 @@ def test_the_mask_of_a_view_keeps_its_fill_in_later_stages():
         ({"type": "letterbox", "size": 8}, {"mask": {"fill": 255}}, 255),
         ({"type": "letterbox", "size": 8, "fill": 7}, {"mask": {"fill": 255}}, 7),
         (
-            {"type": "random_rotation", "degrees": [30, 30], "fill": [1, 2, 3]},
+            {"type": "random_affine", "degrees": [30, 30], "fill": [1, 2, 3]},
             {"mask": {"fill": 255}},
             255,
         ),

@@ -53,10 +53,9 @@ def _refuse_levels(stage: Stage, levels: Any, values: Any) -> None:
 
 def _refuse_picture_as_mask(stage: Stage, trace: Sequence[Finding]) -> None:
     def files(at: int, loader: Stage) -> Any:
-        is_held = isinstance(trace[at].sample.get(loader.field), bytes)
-        return (
-            loader.field if is_held else ({*(loader.traits.reads or [loader.source])}, loader.root)
-        )
+        if isinstance(trace[at].sample.get(loader.field), bytes):
+            return loader.field
+        return list(loader.traits.reads or [loader.source or "path"]), loader.root
 
     def is_mask(loader: Stage) -> bool:
         kind = loader.keywords.get("followers", {}).get(loader.field)

@@ -126,9 +126,8 @@ def _built(make: Maker, spec: Mapping[str, Any]) -> Any:
 def _text_of(value: Any) -> str:
     """An array goes by its identity, since it is printed rounded and cut short."""
     if isinstance(value, Mapping | list | tuple):
-        return (
-            f"[{', '.join(map(_text_of, value.items() if isinstance(value, Mapping) else value))}]"
-        )
+        parts = value.items() if isinstance(value, Mapping) else value
+        return f"[{', '.join(map(_text_of, parts))}]"
     return f"<{id(value)}>" if hasattr(value, "shape") else repr(value)
 
 
