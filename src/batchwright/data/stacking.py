@@ -52,13 +52,28 @@ def stack(values: Any, field: str = "", names: Sequence[Any] | None = None) -> A
             one, other = (names[0], names[at]) if names else ("sample 0", f"sample {at}")
             raise DataError(
                 f"{field!r} differs in size within one batch: {one} is {describe(first)} and "
-                f"{other} is {describe(value)}. Give them one size, by a crop such as center_crop "
-                "or by two numbers, as in {type: scale, size: [224, 224]}; or use `collate: pad`."
+                f"{other} is {describe(value)}. {_remedy(first, value)}; or use `collate: pad`."
             )
     if all(isinstance(value, np.ndarray) for value in values):
         are_alike = all(value.dtype == first.dtype for value in values)
         return stack(np.stack(values) if are_alike else exact_array(values))
     return torch.stack([torch.as_tensor(value) for value in values])
+
+
+def _remedy(*values: Any) -> str:
+    """No crop helps with a sequence, or with rows of x, y and visibility."""
+    shapes = [value.shape for value in values if 0 not in value.shape]
+    if all(shape[1:] == (3,) for shape in shapes):
+        return (
+            "If these are key points, give each missing one as a row of NaN, or declare them with "
+            "`per_object: true`"
+        )
+    if all(len(shape) < 2 for shape in shapes):
+        return "Give them one length"
+    return (
+        "Give them one size, by a crop such as center_crop or by two numbers, as in "
+        "{type: scale, size: [224, 224]}"
+    )
 
 
 def _are_tuples_of_arrays(values: list[Any]) -> bool:
