@@ -5,10 +5,21 @@ import multiprocessing
 import pickle
 import time
 from itertools import product
+from operator import itemgetter
+from pathlib import Path
 
 import pytest
 import torch
-from support import AUGMENT, assert_same, episode_spec, epochs, folder_spec, ids, numbers_spec
+from support import (
+    AUGMENT,
+    assert_same,
+    episode_spec,
+    epochs,
+    folder_spec,
+    ids,
+    numbers_spec,
+    write_folder,
+)
 from torch.utils.data import DataLoader, IterDataPipe
 from torch.utils.data.datapipes.iter import IterableWrapper
 from torch.utils.data.graph import traverse_dps
@@ -88,6 +99,19 @@ def test_a_loaders_length_is_in_steps_and_its_datasets_in_samples(workers):
     assert (len(loader), len(loader.dataset)) == (3, 21)
     for kind in (DataLoader, StatefulDataLoader):
         assert len(kind(loader.dataset, batch_size=None)) == 3
+
+
+@pytest.mark.parametrize("workers", FORKED)
+def test_the_pipeline_lists_what_a_loaders_workers_skipped(tmp_path, workers):
+    broken = [str(write_folder(tmp_path, {"a": 10}) / f"a/00{at}.png") for at in (3, 9)]
+    for path in broken:
+        Path(path).write_text("no picture")
+    spec = folder_spec(tmp_path, sampler="sequential", cache=False, loader={"on_error": "skip"})
+    pipeline = registry.build(spec)
+    loader = pipeline.dataloader(collate_fn=itemgetter("label"), **WORKERS[workers])
+    for _ in range(2):
+        seen = [(len(labels), [it.sample for it in pipeline.skipped]) for labels in loader]
+        assert seen == [(4, broken[:1]), (4, broken)]
 
 
 def test_datapipe_is_the_plan_and_composes(spec):

@@ -1,8 +1,9 @@
 """torch's `DataLoader`, subclassed so that the pipeline counts what it delivers."""
 
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
@@ -14,7 +15,7 @@ from batchwright.pipelines.adapters.trainers.accelerate import Prepared
 from batchwright.pipelines.adapters.trainers.fabric import SamplerEpochs
 from batchwright.pipelines.execution.runtime import Runtime
 from batchwright.pipelines.ops.device import Destination
-from batchwright.pipelines.ops.outputs import Collated
+from batchwright.pipelines.ops.outputs import Collated, Skipped
 from batchwright.pipelines.system.forking import worker_context
 from batchwright.pipelines.system.lifetime import die_with_parent
 from batchwright.pipelines.system.shared_memory import is_spawning
@@ -50,9 +51,30 @@ def dataloader(pipeline: BatchSource, options: dict[str, Any]) -> DataLoader[Any
     if workers := options.get("num_workers"):
         most_unread = (options.get("prefetch_factor") or 2) + 1  # Of each worker.
         options["collate_fn"] = SharedMemoryCollate(
-            options["collate_fn"], most_unread + 1, pipeline.runtime.plan.collate.buffers
+            partial(_reported, options["collate_fn"]),
+            most_unread + 1,
+            pipeline.runtime.plan.collate.buffers,
         )
     return PipelineLoader(WholeBatches(pipeline, bool(workers)), **options)
+
+
+class _Report(NamedTuple):
+    """A worker's batch, and what that worker has skipped in this pass."""
+
+    batch: Any
+    skipped: dict[str, Skipped]
+
+
+def _reported(collate: Callable[[Any], Any], batch: Any) -> _Report:
+    worker: Any = get_worker_info()
+    return _Report(collate(batch), worker.dataset._graph.shared.contents.skipped)
+
+
+def _received(runtime: Runtime, sent: Any) -> Any:
+    if not isinstance(sent, _Report):  # The loader's `collate_fn` has been replaced.
+        return sent
+    runtime.skipped.update(sent.skipped)
+    return sent.batch
 
 
 def delivered(runtime: Runtime, batches: Iterator[Any]) -> Iterator[Any]:
@@ -150,7 +172,7 @@ class PipelineLoader(DataLoader[Any]):
     def _through_workers(self, runtime: Runtime) -> Iterator[Any]:
         runtime.begin()  # Again, since the epoch may be set between iter() and next().
         self.multiprocessing_context = worker_context(self.multiprocessing_context)
-        yield from delivered(runtime, self._started())
+        yield from delivered(runtime, map(partial(_received, runtime), self._started()))
 
     @without_torch_modes
     def _started(self) -> Iterator[Any]:
