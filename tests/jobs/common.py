@@ -2,7 +2,8 @@
 
 import os
 
-from support import numbers_spec
+import numpy as np
+from support import noise, numbers_spec
 
 from batchwright import registry
 
@@ -27,3 +28,18 @@ def rows(batches):
 def plain_loop(epochs, steps=STEPS):
     pipeline = training(steps)
     return [batch for _ in range(epochs) for batch in rows(pipeline)]
+
+
+def pictures_with_boxes(count, transforms, **more):
+    """Picture `n` has `n % 3` boxes of the class `n`."""
+    dataset = [
+        {
+            "image": noise(20, 30, seed=number),
+            "image_id": number,
+            "boxes": np.tile([2, 4, 22, 14], (number % 3, 1)),
+            "labels": np.full(number % 3, number),
+        }
+        for number in range(count)
+    ]
+    spec = {"boxes": {"boxes": {"with": ["labels"]}}, "transforms": transforms, "batch_size": 3}
+    return registry.build(spec | more, dataset=dataset, rank=RANK, world_size=WORLD)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from common import WORLD, evaluation, plain_loop, training
+from common import WORLD, evaluation, pictures_with_boxes, plain_loop, training
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from transformers import Trainer, TrainingArguments
 
@@ -170,6 +170,30 @@ def mixup(folder):
     run.model.config.problem_type = "single_label_classification"
     with pytest.raises(SpecError, match="several labels"):
         run.train()
+
+
+class Detector(Recorder):
+    def forward(self, pixel_values, labels=None, **_):
+        return super().forward(pixel_values[:, 0, 0, 0])
+
+
+def labels_for_each_object(folder):
+    """On two ranks, the last batches differ in size, and so in their number of tensors."""
+
+    def predicted(collate, **more):
+        valid = pictures_with_boxes(11, ["to_tensor"], sampler="sequential", collate=collate)
+        run = PipelineTrainer(Detector(), TrainingArguments(folder, **QUIET, **more))
+        return run.predict(valid).label_ids
+
+    detr = {"type": "detection", "format": "detr"}
+    expected = [[number] * (number % 3) for number in range(11)]
+    batches = predicted(detr, eval_do_concat_batches=False)
+    assert [it["class_labels"].tolist() for batch in batches for it in batch] == expected
+    batches = predicted("default", eval_do_concat_batches=False, label_names=["labels", "image_id"])
+    assert [it.tolist() for labels, _ in batches for it in labels] == expected
+    assert [it for _, ids in batches for it in ids] == list(range(11))
+    with pytest.raises(SpecError, match="eval_do_concat_batches=False"):
+        predicted(detr)
 
 
 def tensor_parallel(folder):

@@ -1,9 +1,11 @@
 """Which ranks get the same batches, and how each sample is still counted once."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
+from accelerate.utils import send_to_device  # type: ignore[import-untyped]
 from transformers import Trainer
 
 from batchwright.distributed import gather
@@ -43,11 +45,40 @@ def is_copy(pipeline: BatchSource) -> bool:
     return any(other == own and lower < rank for lower, other in gather([(rank, own)]))
 
 
+class Targets(list[Any]):
+    """Labels with an entry for each sample, such as its boxes, which make no one tensor."""
+
+
+def as_targets(labels: Any, trainer: Trainer) -> Any:
+    """`labels` is a field of the batch, or a tuple of them."""
+    if isinstance(labels, tuple):
+        return tuple(as_targets(it, trainer) for it in labels)
+    if not isinstance(labels, list):
+        return labels
+    if trainer.args.eval_do_concat_batches:
+        raise SpecError(
+            "these labels are a list with an entry for each sample, and Trainer would join the "
+            "entries of different samples. Pass eval_do_concat_batches=False."
+        )
+    return Targets(labels)
+
+
+def padded(pad: Callable[..., Any], outputs: Any, **options: Any) -> Any:
+    """Accelerate's `pad` needs the same tensors on each rank, which `Targets` do not have."""
+    if isinstance(outputs, tuple):
+        return tuple(padded(pad, it, **options) for it in outputs)
+    return outputs if isinstance(outputs, Targets) else pad(outputs, **options)
+
+
 def gather_outputs(outputs: Any, leaves_out: bool) -> Any:
     """A model's list holds several outputs, not one for each sample."""
+    if isinstance(outputs, Targets):  # Pickled, a tensor would arrive on its own rank's GPU.
+        return gather([] if leaves_out else send_to_device(list(outputs), "cpu"))
+    if isinstance(outputs, tuple | list):
+        return tuple(gather_outputs(it, leaves_out) for it in outputs)
     if leaves_out:
         outputs = map_leaves(lambda it: it if it is None else torch.atleast_1d(it)[:0], outputs)
-    return gather(tuple(outputs) if isinstance(outputs, list) else outputs)
+    return gather(outputs)
 
 
 def require_dataset_order(pipeline: BatchSource) -> None:

@@ -18,8 +18,10 @@ from batchwright.pipelines.adapters.trainers.huggingface.losses import (
     problem_type,
 )
 from batchwright.pipelines.adapters.trainers.huggingface.ranks import (
+    as_targets,
     gather_outputs,
     is_copy,
+    padded,
     ranks_per_model,
     require_dataset_order,
 )
@@ -68,18 +70,20 @@ class PipelineTrainer(Trainer):
         # Under tensor parallelism, Trainer counts correctly only across devices.
         across = self.args.average_tokens_across_devices and ranks_per_model(self) > 1
         with _changed(self.args, "average_tokens_across_devices", across):
-            loss, *rest = super().prediction_step(model, inputs, *more, **options)
+            loss, logits, labels = super().prediction_step(model, inputs, *more, **options)
         if loss is not None:
             loss = loss.as_subclass(BatchLoss)
             loss.samples = find_batch_size(inputs)  # type: ignore[no-untyped-call]
-        return loss, *rest
+        return loss, logits, as_targets(labels, self)
 
     def evaluation_loop(self, dataloader: Any, *arguments: Any, **options: Any) -> Any:
         if self.args.batch_eval_metrics:
             raise SpecError("batch_eval_metrics needs one of Accelerate's loaders. Switch it off.")
         # Trainer resets this after each loop.
         self.gather_function = partial(gather_outputs, leaves_out=is_copy(dataloader.pipeline))
-        return super().evaluation_loop(dataloader, *arguments, **options)
+        pad = partial(padded, self.accelerator.pad_across_processes)
+        with _changed(self.accelerator, "pad_across_processes", pad):
+            return super().evaluation_loop(dataloader, *arguments, **options)
 
 
 @contextmanager
