@@ -17,6 +17,10 @@ ON_BOTH = [
     "huggingface.whole_life",
     "huggingface.mixup",
     "huggingface.plain_trainer",
+    "huggingface.labels_for_each_object",
+    "during.fabric",
+    "during.accelerate",
+    "during.huggingface",
 ]
 BY_RANKS = {
     1: [
