@@ -233,3 +233,21 @@ def test_the_way_back_needs_a_frame(tmp_path):
     assert [it["category_id"] for it in results] == [
         it[0] for own in OBJECTS.values() for it in own
     ]
+
+
+def test_a_dataset_may_give_its_objects_as_tensors():
+    image = torch.zeros(20, 30, 3, dtype=torch.uint8).numpy()
+    objects = [([[6, 1, 8, 8], [26, 2, 29, 9]], [4, 1]), ([], [])]
+    samples = [
+        {"image": image, "boxes": torch.tensor(at), "labels": torch.tensor(it)}
+        for at, it in objects
+    ]
+    spec = {
+        "boxes": {"boxes": {"with": ["labels"]}},
+        "transforms": [{"type": "center_crop", "size": 20}],
+        "collate": {"type": "detection", "format": "torchvision"},
+        "batch_size": 2,
+    }
+    _, targets = registry.build(spec, dataset=samples).batch(0)
+    assert [it["boxes"].tolist() for it in targets] == [[[1, 1, 3, 8]], []]
+    assert [it["labels"].tolist() for it in targets] == [[5], []]

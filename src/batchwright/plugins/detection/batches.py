@@ -35,7 +35,8 @@ def detection_collate(
         raise ValueError(f"{labels!r} would not follow its boxes. Add it to their `with`")
     rest = dict(batch)
     images, boxes, classes = rest.pop("image"), rest.pop(declared[0]), rest.pop(labels)
-    if any(getattr(it, "dtype", np.dtype(object)).kind not in "iu" for it in classes):
+    classes = list(map(np.asarray, classes))
+    if any(it.size and it.dtype.kind not in "iu" for it in classes):
         raise ValueError(f"{labels!r} must hold integers. Number the classes from 0")
     classes = [it.astype(np.int64, copy=False) for it in classes]
     others = default.function(rest, followers=followers)
