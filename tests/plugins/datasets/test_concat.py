@@ -182,3 +182,16 @@ def test_a_samples_label_and_those_of_its_objects_keep_their_classes():
     assert classes == ["cat", "dog"]
     assert (batch["label"].tolist(), batch["labels"].tolist()) == ([1, 0], [[1, 1], [0, 0]])
     refused({"dataset": concat([part("dog"), part("cat")]), "classes": ["dog"]}, "its objects")
+
+
+def test_a_part_is_renumbered_though_the_sample_to_compare_is_broken():
+    def part(name):
+        def read(_, row):
+            if row == 2:
+                raise OSError("broken")
+            return {"label": 0}
+
+        return as_object(range(3), labels=[0] * 3, classes=[name], __getitem__=read)
+
+    batch, classes = everything(concat([part("a"), part("b")]), loader={"on_error": "skip"})
+    assert (classes, batch["label"].tolist()) == (["a", "b"], [0, 0, 1, 1])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from batchwright.errors import BatchwrightError, DataError, PluginError
 
 _ATTRIBUTES = ("labels", "targets", "_labels")  # torchvision uses all three.
 _FIELDS = ("label", "target", "labels", "y")
-_SAMPLES_COMPARED = 4
+_SAMPLES_COMPARED, _SAMPLES_TRIED = 4, 32
 
 
 class _Attribute(NamedTuple):
@@ -127,14 +128,19 @@ class Labelled:
             )
         return self.with_labels(renumber(self.labels, self.classes, classes), classes)
 
+    def _readable(self, rows: list[int]) -> Iterator[tuple[int, Mapping[Any, Any]]]:
+        for row in rows:
+            with suppress(Exception):  # A broken sample is reported when it is drawn.
+                yield row, _parts(self.dataset[row])
+
     def _find_slot(self, source: _Attribute) -> int | str | None:
         """Where a sample keeps its label, if it has one."""
-        samples = {}
-        for row in _rows_to_compare(source.labels):
-            with suppress(Exception):  # A broken sample is reported when it is drawn.
-                samples[row] = _parts(self.dataset[row])
+        samples = dict(self._readable(_rows_to_compare(source.labels)))
+        if not samples:  # Only a sample shows where its label is, which may have to change.
+            spread = np.linspace(0, len(source.labels) - 1, _SAMPLES_TRIED).astype(int)
+            samples = dict(islice(self._readable(spread.tolist()), 1))
         first = next(iter(samples.values()), {})
-        self._has_target = "label" in first or list(first) == [0, 1]
+        self._has_target = not samples or "label" in first or list(first) == [0, 1]
         slots = ["label"] if "label" in first else [*_FIELDS, 1, *range(len(first))[::-1]]
         mismatches = []
         for slot in (slot for slot in slots if _scalar(first.get(slot)) is not None):
