@@ -13,7 +13,6 @@ from PIL import Image
 from support import REPOSITORY, assert_mentions, write_folder, write_image
 
 from batchwright import registry
-from batchwright.cli.starter import stages
 
 
 def save(file, kind):
@@ -202,11 +201,10 @@ def test_masks_beside_images_in_each_split(run, tmp_path):
 
 
 @pytest.mark.parametrize("recipe", ["trivial_augment", "deit", "simclr", "dino"])
-def test_the_recipes_are_those_of_the_examples(recipe):
-    transforms, keys = stages._recipe(recipe, 224, ["to_tensor", stages._NORMALIZE])
-    ours = registry.validate(
-        {"transforms": ["load_images", *transforms], "sampler": "random"} | keys
-    )
+def test_the_recipes_are_those_of_the_examples(run, tmp_path, recipe):
+    write_folder(tmp_path / "data", {"cat": 4, "dog": 4}, (80, 80))
+    run("init", "data", "--recipe", recipe, "--size", 224)
+    ours = registry.validate("spec.yaml")
     theirs = registry.validate(REPOSITORY / f"examples/recipes/{recipe}.yaml")
 
     def outline(recipes):

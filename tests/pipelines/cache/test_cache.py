@@ -143,11 +143,13 @@ def test_the_mode_follows_the_traits(stage, loader, mode):
 def test_a_closed_pipelines_memory_is_freed_while_other_workers_live(photos, children):
     def holders(file):
         pids = [os.getpid(), *(child.pid for child in children())]
-        return [pid for pid in pids if f" {file.st_ino} " in Path(f"/proc/{pid}/maps").read_text()]
+        return [pid for pid in pids if f" {file} " in Path(f"/proc/{pid}/maps").read_text()]
 
     first = inline(folder_spec(photos))
     list(first)
-    file = first.plan.cached.cache.memory._identity
+    address = first.plan.cached.cache.memory.get(np.arange(1))[0].memory.ctypes.data
+    maps = map(str.split, Path("/proc/self/maps").read_text().splitlines())
+    (file,) = (it[4] for it in maps if int(it[0].partition("-")[0], 16) == address)
     stages = ["load_images", "roll_dice", *AUGMENT[1:]]
     with registry.build(folder_spec(photos, stages, loader={"workers": 1})) as second:
         next(batches := iter(second))
