@@ -152,9 +152,8 @@ def _mirrors(change: Change) -> NDArray[np.bool_]:
 def _numbers(value: Any, name: str, allow_missing: bool = False) -> NDArray[np.float64]:
     try:
         rows = [] if value is None else value
-        is_plain = (
-            isinstance(rows, np.ndarray) and rows.dtype != object
-        )  # Empty, it keeps its axes.
+        # An array goes as it is, so that an empty one keeps its axes.
+        is_plain = isinstance(rows, np.ndarray) and rows.dtype != object
         array = np.array(rows if is_plain or not hasattr(rows, "tolist") else rows.tolist(), float)
     except (TypeError, ValueError):
         raise ValueError(f"{name!r} must be rows of numbers, but is {describe(value)}") from None
