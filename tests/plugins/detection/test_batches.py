@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from annotated import OBJECTS, spec_of, write_coco, write_voc
+from annotated import OBJECTS, coco_file, spec_of, write_coco, write_voc
 from support import assert_same, refused
 
 import batchwright as bw
@@ -251,3 +251,14 @@ def test_a_dataset_may_give_its_objects_as_tensors():
     _, targets = registry.build(spec, dataset=samples).batch(0)
     assert [it["boxes"].tolist() for it in targets] == [[[1, 1, 3, 8]], []]
     assert [it["labels"].tolist() for it in targets] == [[5], []]
+
+
+def test_joined_files_keep_their_category_ids_where_those_agree(tmp_path):
+    fewer = coco_file({"a": OBJECTS["a"]})
+    del fewer["categories"][0]
+    parts = [write_coco(tmp_path / "all"), write_coco(tmp_path / "fewer", file=fewer)]
+    pipeline = registry.build(spec_of({"type": "concat", "datasets": parts}, followers=FRAME))
+    batch = pipeline.batch(0)
+    found = {"boxes": [[0, 0, 5, 5]] * 3, "labels": [0, 1, 2], "scores": [1] * 3}
+    rows = coco_results([found] * len(batch["boxes"]), batch, pipeline)
+    assert [it["category_id"] for it in rows[:3]] == [0, 3, 7]

@@ -51,7 +51,6 @@ def concat(
     if "source" in joined and isinstance(datasets, dict):
         joined["source_column"] = joined.pop("source")
     joined.setdefault("source", source)
-    ids = [part.class_ids for part in parts.values()]
     return bw.Table(
         joined,
         names,
@@ -59,8 +58,15 @@ def concat(
         part_field="source",
         followers=_followers(parts, joined.keys()),
         notes=[note for part in parts.values() for note in part.notes],
-        class_ids=ids[0] if all(it == ids[0] for it in ids) else None,
+        class_ids=_class_ids([part.class_ids for part in parts.values()]),
     )
+
+
+def _class_ids(parts: list[dict[str, int]]) -> dict[str, int] | None:
+    """The files' numbers, if all parts have them and they stand for the same classes in each."""
+    pairs = {pair for ids in parts for pair in ids.items()}
+    joined = dict(sorted(pairs))
+    return joined if all(parts) and len(set(joined.values())) == len(pairs) else None
 
 
 def _followers(parts: dict[Any, Any], fields: Container[str] | None = None) -> dict[str, Any]:
