@@ -8,6 +8,7 @@ from batchwright import image_table as g
 from batchwright.kernels import helper, kernel
 from batchwright.kernels.hashing import derive
 from batchwright.kernels.simd import (
+    LANES,
     TILE,
     address_of,
     convert_one,
@@ -34,11 +35,16 @@ def to_floats(
     std: Any,
     upcoming: int,
 ) -> None:
-    whole, size = count - count % TILE, size_of((like,))
-    for at in range(0, whole, TILE):
-        prefetch((upcoming + size * at,))
-        if count >= _FEWEST_PIXELS_AHEAD:
-            prefetch((target + 4 * at + _BYTES_AHEAD,))
+    lines, whole, size = count - count % LANES, count - count % TILE, size_of((like,))
+    for line in range(0, lines, LANES):
+        prefetch((upcoming + size * line,))
+        for tile in range(LANES // TILE):
+            at = line + tile * TILE
+            if count >= _FEWEST_PIXELS_AHEAD:
+                prefetch((target + 4 * at + _BYTES_AHEAD,))
+            convert_tile((target + 4 * at, source + size * at, like, invert, mean, std, *span))
+    prefetch((upcoming + size * count - 1,))
+    for at in range(lines, whole, TILE):
         convert_tile((target + 4 * at, source + size * at, like, invert, mean, std, *span))
     for at in range(whole, count):
         convert_one((target + 4 * at, source + size * at, like, invert, mean, std, *span))

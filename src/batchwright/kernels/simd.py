@@ -279,14 +279,20 @@ def _converter(lanes: int) -> Any:
         level = builder.load(_at(builder, source, ir.VectorType(like.type, lanes)), align=1)
         if like.type != _FLOAT:
             level = builder.uitofp(level, floats)
+
+        def signed(factor: Any) -> Any:
+            return _spread(builder, builder.select(invert, builder.fneg(factor), factor), lanes)
+
         if span:
-            start, length = (_spread(builder, it, lanes) for it in span)
-            unit = builder.fdiv(builder.fsub(level, start), length)
-        else:
-            unit = builder.fadd(
-                *(builder.fmul(level, floats([part] * lanes)) for part in (_HIGH, _LOW))
-            )
-        value = builder.select(invert, builder.fsub(floats([1.0] * lanes), unit), unit)
+            shifted = builder.fsub(level, _spread(builder, span[0], lanes))
+            unit = builder.fdiv(shifted, signed(span[1]))
+        else:  # The first product is exact, so a CPU may fuse it with the sum.
+            kind, name = ir.FunctionType(floats, [floats] * 3), f"llvm.fmuladd.v{lanes}f32"
+            multiply_add = cgutils.get_or_insert_function(builder.module, kind, name)
+            rest = builder.fmul(level, signed(_FLOAT(_LOW)))
+            unit = builder.call(multiply_add, [level, signed(_FLOAT(_HIGH)), rest])
+        origin = builder.select(invert, _FLOAT(1), _FLOAT(-0.0))  # Adding -0.0 changes no bit.
+        value = builder.fadd(unit, _spread(builder, origin, lanes))
         out = _at(builder, target, floats)
         is_identity = builder.and_(
             builder.fcmp_ordered("==", mean, mean.type(0)),

@@ -24,7 +24,9 @@ def is_pixels(value: object) -> bool:
 
 def pixel_type(types: Iterable[DTypeLike]) -> np.dtype[Any]:
     """The one type that these all are."""
-    dtype, *others = sorted({np.dtype(it) for it in set(types)}, key=str) or PIXEL_TYPES[:1]
+    dtype, *others = (
+        sorted({np.dtype(it) for it in set(types)}, key=lambda it: it.str) or PIXEL_TYPES[:1]
+    )
     if others:
         raise DataError(f"some images are {dtype} and others {others[0]}. Store them in one type")
     if dtype not in PIXEL_TYPES:
