@@ -1,4 +1,4 @@
-"""The last op: render each step's samples into memory of its own, and collate them."""
+"""The last op: render each step's samples, and collate them."""
 
 import math
 from collections.abc import Iterator
@@ -24,6 +24,8 @@ from batchwright.pipelines.ops.containers import map_leaves
 from batchwright.pipelines.ops.device import Destination
 from batchwright.registry import randomness
 from batchwright.registry.stages import Stage
+
+_LEVELS_IN_A_RUN = 1 << 17  # As floats they stay in a core's own cache.
 
 
 @dataclass(frozen=True)
@@ -95,9 +97,12 @@ class Collate:
         is_lazy = self.stage.traits.lazy_images
         if is_lazy and not group:
             return lambda start, stop: images[start:stop]
-        if is_lazy or not (converter and images.is_float):
-            return images.stacker(self.buffers, group)
         size = math.prod(group)
+        if is_lazy or not (converter and images.is_float):
+            render = images.stacker(self.buffers, group)
+            if not isinstance(images, Images):  # Masks, which are widened as they are drawn.
+                return render
+            return _in_runs(render, len(images) // size, size * int(images[:1].shapes.prod()))
         return lambda start, stop: converter.convert(images[start * size : stop * size]).unflatten(
             0, (-1, *group)
         )
@@ -113,6 +118,23 @@ class Collate:
         if converter and value.is_float and value.is_uniform:
             return converter.convert(value)
         return stack(value.stacker(self.buffers)(0, len(value)))
+
+
+def _in_runs(render: Cutter, count: int, levels_each: int) -> Cutter:
+    """Render tiny steps several at a time: the call would cost as much as their pixels."""
+    most, first, last = _LEVELS_IN_A_RUN // levels_each, 0, -1
+    run: Any = None
+
+    def cut(start: int, stop: int) -> Any:
+        nonlocal first, last, run
+        if 2 * (stop - start) > most:
+            return render(start, stop)
+        if start < first or stop > last:
+            first, last, run = start, min(start + most, count), None
+            run = render(first, last)
+        return run[start - first : stop - first]
+
+    return cut
 
 
 def _is_on_host(data: Any) -> bool:
