@@ -1,6 +1,7 @@
 """Join the values of one field into what a batch holds."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from numbers import Number
 from typing import Any
@@ -33,9 +34,12 @@ def stack(values: Any, field: str = "", names: Sequence[Any] | None = None) -> A
     if not isinstance(values, list):
         return values
     first = values[0]
-    if isinstance(first, str | bytes):
+    if isinstance(first, (str, bytes)):
         return values
     torch = _torch()
+    if isinstance(first, torch.Tensor):
+        with suppress(RuntimeError, TypeError):  # They differ, and the slower way says how.
+            return torch.stack(values)
     if isinstance(first, Mapping) and isinstance(batch := to_batch(values), dict):
         return {key: stack(column, key, names) for key, column in batch.items()}
     if isinstance(first, tuple) and (not field or _are_tuples_of_arrays(values)):
