@@ -37,9 +37,9 @@ def rows():
     return TensorDataset(torch.randn(50_000, 64), torch.arange(50_000) % 10)
 
 
-def ours(make_dataset, batch_size):
-    dataset = make_dataset()
-    pipeline = registry.build({"sampler": "random", "batch_size": batch_size}, dataset=dataset)
+def ours(make_dataset, batch_size, **options):
+    dataset, spec = make_dataset(), {"sampler": "random", "batch_size": batch_size}
+    pipeline = registry.build(spec | {"loader": options}, dataset=dataset)
     return rate(pipeline, len(dataset), warm_epochs=1)
 
 
@@ -68,20 +68,30 @@ def first_timm_batch(root):
 
 
 def _own_dataset(name, *work):
-    peers = [
-        Peer(peer, [partial(under_dataloader, *work, persistent_workers=persistent)], target=1)
-        for peer, persistent in (("DataLoader", False), ("DataLoader, persistent workers", True))
+    return [
+        Case(
+            f"own Dataset: {name}{how}",
+            "samples/s",
+            partial(ours, *work, persistent_workers=is_kept),
+            [
+                Peer(
+                    f"DataLoader{how}",
+                    [partial(under_dataloader, *work, persistent_workers=is_kept)],
+                    target=1,
+                )
+            ],
+        )
+        for how, is_kept in (("", False), (", persistent workers", True))
     ]
-    return Case(f"own Dataset: {name}", "samples/s", partial(ours, *work), peers)
 
 
 def targets():
     root = inputs.photos(COPIES)
     inputs.small_arrays()
     return [
-        _own_dataset("photographs, cropped to 224", photographs, 64),
-        _own_dataset("32x32 images, padded and cropped", small_images, 256),
-        _own_dataset("rows of 64 floats", rows, 256),
+        *_own_dataset("photographs, cropped to 224", photographs, 64),
+        *_own_dataset("32x32 images, padded and cropped", small_images, 256),
+        *_own_dataset("rows of 64 floats", rows, 256),
         Case(
             "the first DeiT batch, with nothing compiled",
             "starts/min",

@@ -106,6 +106,8 @@ class LoaderSpec(_Strict):
     """Samples that a rank may skip in one epoch."""
     multiprocessing_context: Literal["fork", "spawn", "forkserver"] | None = None
     """Use processes, and start them this way."""
+    persistent_workers: bool = False
+    """Keep processes between passes, where a change to your dataset or code does not reach them."""
 
 
 class CacheSpec(_Strict):

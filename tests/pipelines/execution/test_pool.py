@@ -93,6 +93,20 @@ def add_strength(sample, *, rng):
     return {**sample, **SCHEDULE}
 
 
+def test_persistent_workers_are_kept_until_a_stage_is_changed(children):
+    spec = {
+        "transforms": [{"type": "convert_dict", "key": "old"}],
+        "loader": {"multiprocessing_context": "fork", "persistent_workers": True},
+    }
+    with registry.build(spec, dataset=range(4)) as pipeline:
+        first, workers = list(pipeline), pids(children)
+        assert_same(list(pipeline), first)
+        assert workers
+        assert pids(children) == workers
+        pipeline.change_stage("convert_dict", key="new")
+        assert list(next(iter(pipeline))) == ["new"]
+
+
 def test_a_global_variable_that_changes_between_epochs_changes_in_the_workers():
     registry.register(add_strength)
     with registry.build(numbers_spec(4, transforms=["add_strength"], loader=FORK)) as pipeline:
