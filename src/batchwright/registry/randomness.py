@@ -3,12 +3,13 @@
 import hashlib
 import random
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from batchwright.data.batches import same
 from batchwright.data.draws import Draws
 from batchwright.registry.held_generators import HeldGenerators
 
@@ -20,6 +21,8 @@ Seeding = AbstractContextManager[Callable[[int], dict[str, Any]]]
 
 PICKING = "pick"
 """The stream of the stage that picks an episode's examples."""
+
+_SPARE_KEY = 0x9E3779B97F4A7C15  # No code of a user's is likely to seed with it.
 
 
 def stream_key(seed: int, epoch: int, stream: int | str) -> int:
@@ -69,6 +72,65 @@ def keyed(
     finally:
         if held:
             held.restore()
+
+
+class SeededOnDemand:
+    """Reads a dataset as `keyed("globals")` would, but seeds only torch while that is enough.
+
+    Seeding Python's and NumPy's generators takes longer than reading a small sample. If a read
+    turns out to draw from either, it is repeated with them seeded, and so is every later one.
+    """
+
+    def __init__(self) -> None:
+        self._needs_all: bool | None = None
+
+    def __call__(self, read: Callable[[Seeding, slice], list[Any]], dataset: object) -> list[Any]:
+        if not self._needs_all:
+            with suppress(_DrewUnseeded):
+                samples = read(_keyed_for_torch(dataset), slice(None))
+                if self._needs_all is None:
+                    # Code that puts a generator back after using it shows only in what it gives.
+                    self._needs_all = _differ(
+                        samples[:1], read(keyed("globals", dataset), slice(1))
+                    )
+                if not self._needs_all:
+                    return samples
+        self._needs_all = True
+        return read(keyed("globals", dataset), slice(None))
+
+
+class _DrewUnseeded(Exception):
+    pass
+
+
+def _differ(one: Any, other: Any) -> bool:
+    with suppress(Exception):  # A user's objects may refuse to be compared.
+        return not same(one, other)
+    return True
+
+
+@contextmanager
+def _keyed_for_torch(holder: object) -> Iterator[Callable[[int], dict[str, Any]]]:
+    from torch import default_generator
+
+    def ready(key: int) -> dict[str, Any]:
+        default_generator.manual_seed(key)
+        return seed_held(key)
+
+    def require_untouched() -> None:
+        if (random.random(), np.random.random()) != first_draws:
+            raise _DrewUnseeded
+
+    with borrowed_globals(), keyed("none", holder) as seed_held:
+        seed_globals(_SPARE_KEY)
+        first_draws = random.random(), np.random.random()
+        seed_globals(_SPARE_KEY)
+        try:
+            yield ready
+        except Exception:
+            require_untouched()
+            raise
+        require_untouched()
 
 
 def seed_globals(key: int) -> None:

@@ -299,7 +299,8 @@ def test_a_limit_on_the_size_of_files(photos):
     with files_of_at_most(100 << 30), registry.build(folder_spec(photos, loader=FORK)) as pipeline:
         assert_same(list(pipeline), expected)
         pipeline.set_epoch(0)
-        assert_same(list(pipeline.dataloader(num_workers=2)), expected)
+        loader = pipeline.dataloader(num_workers=2, multiprocessing_context="fork")
+        assert_same(list(loader), expected)
     large = [{"x": bytes(20 << 20)}]
     with files_of_at_most(16 << 20), pytest.raises(DataError, match="ulimit -f"):
         list(registry.build({"batch_size": 1, "loader": FORK}, dataset=large))

@@ -29,10 +29,6 @@ class Board:
         """The number of the worker's latest job, or -1 before its first."""
         return int(_NUMBER.unpack(self._number)[0]) - 1
 
-    @property
-    def whereabouts(self) -> str:
-        return activity.read(self.activity)
-
 
 @dataclass
 class Channel:

@@ -68,6 +68,7 @@ class Executor:
                 worker_count(loader),
                 jobs_in_flight(loader),
                 loader.timeout,
+                plan.index.name_of,
             )
         )
 
@@ -132,6 +133,8 @@ def _may_read_users_globals(stage: Stage) -> bool:
 
 def _digest_of_stages(plan: Plan) -> bytes | None:
     """Tells whether workers' copies are out of date. None if that cannot be known."""
+    if plan.loader.persistent_workers:
+        return b"whatever changes"
     if plan.index.table is None:  # A dataset object may change in ways that nothing shows.
         return None
     stages = [op.stage for op in innermost(plan.ops) if isinstance(op, Apply)]

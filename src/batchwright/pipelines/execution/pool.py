@@ -10,8 +10,9 @@ from functools import partial
 from multiprocessing.connection import wait
 from typing import Any
 
+from batchwright.data import activity
 from batchwright.errors import DataError, explain
-from batchwright.pipelines.execution.channel import Channel
+from batchwright.pipelines.execution.channel import Board, Channel
 from batchwright.pipelines.execution.worker import serve
 from batchwright.pipelines.ops.outputs import Output
 from batchwright.pipelines.planning.plan import Plan
@@ -96,7 +97,9 @@ class Pool:
                     has_started, since = True, since if number else time.monotonic()
                 waited = time.monotonic() - since
                 if has_started and waited > timeout:
-                    raise timed_out(timeout, boards[number].whereabouts if number in boards else "")
+                    raise timed_out(
+                        timeout, self._whereabouts(boards[number]) if number in boards else ""
+                    )
                 if waited > timeout + _START_SECONDS:
                     raise timed_out(timeout, " as it imports your code or unpickles the dataset")
         self._taken += 1
@@ -107,10 +110,13 @@ class Pool:
         for worker, process in enumerate(self._processes):
             if ending := ending_of(process):
                 raise DataError(
-                    f"a worker process {ending}{self._ours.board(worker).whereabouts}. If memory "
-                    "ran out, lower `loader.workers` or `cache.max_size`; `loader: {workers: 0}` "
-                    "runs inline."
+                    f"a worker process {ending}{self._whereabouts(self._ours.board(worker))}. If "
+                    "memory ran out, lower `loader.workers` or `cache.max_size`; "
+                    "`loader: {workers: 0}` runs inline."
                 )
+
+    def _whereabouts(self, board: Board) -> str:
+        return activity.read(board.activity, self._plan.index.name_of)
 
 
 def start_method(loader: LoaderSpec) -> str | None:

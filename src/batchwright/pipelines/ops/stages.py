@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -29,7 +29,7 @@ from batchwright.pipelines.ops.chunk import Chunk, Op, SampleError
 from batchwright.pipelines.ops.partners import draw_partners
 from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.registry.calling import call_each
-from batchwright.registry.randomness import keyed, sample_keys
+from batchwright.registry.randomness import SeededOnDemand, sample_keys
 from batchwright.registry.stages import InnerStageError, Stage
 
 
@@ -46,6 +46,7 @@ class Source:
     is_episodic: bool
     masks: frozenset[str | int] = frozenset()
     """The fields of the dataset's samples, or the parts of its tuples, that are masks."""
+    seeded: SeededOnDemand = field(default_factory=SeededOnDemand)
 
     def keys(self, chunk: Chunk, stream: int | str) -> Any:
         positions = chunk.job.positions[chunk.owners]
@@ -76,12 +77,14 @@ class Source:
     @contextmanager
     def following(self, chunk: Chunk, culprit: str) -> Iterator[Callable[[int], None]]:
         """Give a function that notes which sample is next, and blame a failure on that one."""
-        current, is_recorded = 0, activity.is_recorded()
+        current, rows, note_row = 0, chunk.rows.tolist(), activity.row_noter()
 
         def on_sample(at: int) -> None:
             nonlocal current
             current = at
-            if is_recorded:
+            if rows:
+                note_row(rows[at])
+            else:
                 activity.note_sample(self.name_of(chunk, at))
 
         try:
@@ -120,16 +123,21 @@ class Read:
         )
         if (table := index.table) is None:
             activity.note_stage("dataset")
-            keys, seeding = self.source.keys(chunk, "dataset"), keyed("globals", index.dataset)
+            rows, keys = chunk.rows.tolist(), self.source.keys(chunk, "dataset")
             with self.source.following(chunk, "the dataset") as on_sample:
-                samples = call_each(self._sample, chunk.rows.tolist(), keys, seeding, on_sample)
+                samples = self.source.seeded(
+                    lambda seeding, some: call_each(
+                        self._sample, rows[some], keys[some], seeding, on_sample
+                    ),
+                    index.dataset,
+                )
             for sample, name in zip(samples, names or (), strict=False):
                 if isinstance(sample, dict):
                     sample.setdefault("class", name)
             return chunk.holding(samples)
         batch = {
-            field: _take(column, chunk.rows, self.is_lazy, field in self.pixels)
-            for field, column in table.columns.items()
+            name: _take(column, chunk.rows, self.is_lazy, name in self.pixels)
+            for name, column in table.columns.items()
         }
         return chunk.holding(batch if names is None else {**batch, "class": names})
 

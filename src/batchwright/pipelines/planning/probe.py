@@ -8,12 +8,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from batchwright.data.batches import Batch, same, to_batch, to_samples, to_values, with_images
 from batchwright.data.column import Column
 from batchwright.data.images import Images
 from batchwright.data.stacks import Stacks
 from batchwright.pipelines.ops.chunk import Chunk, SampleError
 from batchwright.pipelines.ops.stages import Apply, Read
+
+_TIMED_SECONDS, _FEWEST_TIMED, _MOST_TIMED = 0.02, 8, 64
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,15 @@ class Finding:
     @cached_property
     def seconds(self) -> float:
         """Of a second call, since the first also paid for imports and compiling."""
-        chunk, started = duplicate(self.before), time.perf_counter()
+        alone = self._timed(duplicate(self.before))
+        count = min(int(_TIMED_SECONDS / alone), _MOST_TIMED)
+        if isinstance(self.op, Apply) or count < _FEWEST_TIMED:
+            return alone
+        # Readying the generators is paid once for a job, and takes longer than a quick read.
+        return self._timed(self.before.holding({}).part(np.zeros(count, np.int64))) / count
+
+    def _timed(self, chunk: Chunk) -> float:
+        started = time.perf_counter()
         with suppress(SampleError):
             self.op(chunk)
         return time.perf_counter() - started

@@ -22,6 +22,7 @@ def in_threads[Job, Result](
     threads: int,
     in_flight: int,
     timeout: float | None,
+    name_of: Callable[[int], str] = "sample {}".format,
 ) -> Generator[Result, None, None]:
     # Not ThreadPoolExecutor: its threads would keep the interpreter from exiting if a stage hung.
     waiting: SimpleQueue[tuple[Future[Result], Job, memoryview] | None] = SimpleQueue()
@@ -33,7 +34,7 @@ def in_threads[Job, Result](
         try:
             future.exception(timeout)
         except TimeoutError:
-            raise timed_out(timeout, activity.read(slot)) from None
+            raise timed_out(timeout, activity.read(slot, name_of)) from None
         return pending.popleft()[0].result()
 
     try:
