@@ -9,7 +9,6 @@ from batchwright.compiled.vectors import (
     LANES,
     WIDE,
     convert,
-    floor,
     load,
     load_rgb,
     load_wide,
@@ -76,36 +75,54 @@ def saturate(source: Any, target: Any, factor: Any) -> None:
         store_rgb(target, at, red, green, blend(blue, grey, factor))
 
 
-def _from_hue(phase: Any, high: Any, chroma: Any) -> Any:
-    phase = multiply_add(floor(phase * (1 / 6)), -6, phase)
-    level = high - chroma * maximum(minimum(minimum(phase, 4 - phase), 1), 0)
-    return convert(level + 0.5, np.uint8)
+def _shorts(vector: Any) -> Any:
+    return convert(vector, np.int16)
+
+
+def _distance(hue: Any) -> Any:
+    return maximum(hue, 0 - hue)
+
+
+def _below(high: Any, drop: Any, chroma: Any) -> Any:
+    return convert((high - minimum(maximum(drop, 0), chroma)) >> 5, np.uint8)
 
 
 def _through_hsv(source: Any, target: Any, turns: Any, saturation: Any, value: Any) -> None:
-    """Add to the hue and multiply the others. Two short loops overlap better than one long one."""
-    planes = np.empty((3, _HSV_AT_ONCE), np.float32)
+    """Add to the hue and multiply the others. Short loops overlap better than one long one.
+
+    A hue counts sixths of a turn from cyan, times the chroma, which spares a division. The last
+    loop counts in 32nds of a level.
+    """
+    sixths = np.float32((6 * turns - 1) % 6 - 2)
+    planes = np.empty((3, _HSV_AT_ONCE), np.int16)
     hues, highs, chromas = planes[0], planes[1], planes[2]
     for start in range(0, source.size, 3 * _HSV_AT_ONCE):
         count = min(_HSV_AT_ONCE, (source.size - start) // 3)
         for at in range(0, count, LANES):
             red, green, blue = load_rgb(source, start + 3 * at)
-            red, green, blue = floats(red), floats(green), floats(blue)
+            red, green, blue = _shorts(red), _shorts(green), _shorts(blue)
             high = maximum(maximum(red, green), blue)
             chroma = high - minimum(minimum(red, green), blue)
-            lead = where(high == red, green - blue, where(high == green, blue - red, red - green))
-            base = where(high == red, 0, where(high == green, 2, convert(4, np.float32)))
-            store(hues, at, base + lead / maximum(chroma, 1) + np.float32(6) * turns)
-            if saturation != 1 or value != 1:
-                share = minimum(chroma * saturation / maximum(high, 1), 1)
-                high = minimum(high * value, 255)
-                chroma = high * share
+            from_red = where(high == green, blue - red + 2 * chroma, red - green + 4 * chroma)
+            store(hues, at, where(high == red, green - blue, from_red))
             store(highs, at, high)
             store(chromas, at, chroma)
         for at in range(0, count, LANES):
-            sextant, high, chroma = load(hues, at), load(highs, at), load(chromas, at)
-            red, green = _from_hue(sextant + 5, high, chroma), _from_hue(sextant + 3, high, chroma)
-            store_rgb(target, start + 3 * at, red, green, _from_hue(sextant + 1, high, chroma))
+            high, chroma = floats(load(highs, at)), floats(load(chromas, at))
+            hue = floats(load(hues, at)) + chroma * sixths
+            hue = where(hue > 3 * chroma, hue - 6 * chroma, hue)
+            raised = minimum(high * (32 * value), 32 * 255)
+            # Saturation stops at 1, where the chroma equals the highest level.
+            gain = raised * saturation / maximum(maximum(high, chroma * saturation), 1)
+            store(hues, at, _shorts(hue * gain))
+            store(highs, at, _shorts(raised))
+            store(chromas, at, _shorts(chroma * gain))
+        for at in range(0, count, LANES):
+            hue, high, chroma = load(hues, at), load(highs, at) + 16, load(chromas, at)
+            red = _below(high, 2 * chroma - _distance(hue), chroma)
+            green = _below(high, _distance(hue + chroma) - chroma, chroma)
+            blue = _below(high, _distance(hue - chroma) - chroma, chroma)
+            store_rgb(target, start + 3 * at, red, green, blue)
 
 
 @compiled.loop
