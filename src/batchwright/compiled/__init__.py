@@ -4,5 +4,6 @@ Numba is imported when a loop is first called, or with `batchwright.compiled.vec
 """
 
 from batchwright.compiled.loops import Loop, checked, loop
+from batchwright.compiled.pasting import paste
 
-__all__ = ["Loop", "checked", "loop"]
+__all__ = ["Loop", "checked", "loop", "paste"]

@@ -32,19 +32,19 @@ def laid_out(
     sizes = shapes.prod(axis=1) * dtype.itemsize
     ends = sizes.cumsum()
     if sources.is_plain:
-        memory = _block(int(ends[-1]), share)
+        memory = recycled(int(ends[-1]), share)
     else:
         # Each source is rendered just after its own target. So a target overwrites only sources
         # that are done with, and still in the CPU's cache.
         source_sizes = sources.shapes.prod(axis=1) * dtype.itemsize
         gap = (ends - source_sizes.cumsum() + source_sizes).max()
-        memory = _block(int(gap + source_sizes.sum()), share)
+        memory = recycled(int(gap + source_sizes.sum()), share)
         offsets = sources.packed(lambda _: memory[gap:])[1]
         sources = Images.within(memory, offsets + gap, sources.shapes, dtype)
     return sources, Images.within(memory, ends - sizes, shapes, dtype), memory
 
 
-def _block(size: int, share: float) -> Bytes:
+def recycled(size: int, share: float = 1) -> Bytes:
     require_room(size)
     if threading.current_thread() is threading.main_thread():  # It would keep blocks for ever.
         return fresh(size)

@@ -111,6 +111,13 @@ def _scale(
 
 
 @helper
+def _fill(target: int, count: int, level: Any) -> None:
+    out = levels_at((target, level))
+    for at in range(count):
+        out[at] = level
+
+
+@helper
 def _draw(
     target: int, stride: int, address: int, image: Any, interpolation: int, fill: Any
 ) -> None:
@@ -120,9 +127,8 @@ def _draw(
     height = min(image[g.TOP] + image[g.OUT_HEIGHT], image[g.SCALED_HEIGHT]) - top
     width = min(image[g.LEFT] + image[g.OUT_WIDTH], image[g.SCALED_WIDTH]) - left
     if height != image[g.OUT_HEIGHT] or width != image[g.OUT_WIDTH]:
-        out = levels_at((min(target, target + (image[g.OUT_HEIGHT] - 1) * stride), fill))
-        for at in range(image[g.OUT_HEIGHT] * abs(stride) // size):
-            out[at] = fill
+        for y in range(image[g.OUT_HEIGHT]):
+            _fill(target + y * stride, image[g.OUT_WIDTH] * channels, fill)
     if height <= 0 or width <= 0:
         return
     target += (top - image[g.TOP]) * stride + (left - image[g.LEFT]) * channels * size
@@ -206,6 +212,23 @@ def draw_planes(
     else:
         _draw_arranged(target, spare, address, image, interpolation, fill, True)
     return target
+
+
+@kernel
+def paste(
+    out: Any, places: Any, blank: Any, addresses: Any, table: Any, interpolation: int, fill: Any
+) -> None:
+    """Fill each frame of `out` with `blank`, and draw unmirrored images at their frame, y and x.
+
+    `places` is sorted by frame, so that a frame is still in the CPU's cache when it is drawn on.
+    """
+    row = 0
+    for frame in range(len(out)):
+        _fill(address_of(out[frame]), out[frame].size, blank)
+        while row < len(places) and places[row, 0] == frame:
+            corner = address_of(out[frame, places[row, 1], places[row, 2]])
+            _draw(corner, out.strides[1], addresses[row], table[row], interpolation, fill)
+            row += 1
 
 
 @kernel

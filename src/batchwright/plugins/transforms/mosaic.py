@@ -1,13 +1,14 @@
 """YOLO's mosaic. No canvas is made: only what shows of each image is scaled, and only once."""
 
 from dataclasses import replace
-from itertools import chain, pairwise
+from itertools import chain, compress, pairwise
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import AfterValidator, Field
 
 import batchwright as bw
+from batchwright import compiled
 from batchwright.plugins.transforms.geometry import times
 from batchwright.plugins.types import Level, Probability, Range, Side, between
 
@@ -64,8 +65,10 @@ def mosaic(
     within, sizes = np.where(shows, start - corner, 0), np.where(shows, stop - start, 1)
     tiles = followers.move(tiles, field, bw.Crop(*within.T, *sizes.T))
 
-    places = [it if shown else None for it, shown in zip(start.tolist(), shows, strict=True)]
-    made = {name: _pasted(tiles[name], sizes, places, size, it) for name, it in fills.items()}
+    made = {
+        name: _pasted(tiles[name], sizes, start, shows[:, 0], size, it)
+        for name, it in fills.items()
+    }
     into_frame = bw.Crop(-start[:, 0], -start[:, 1], size, size)
     for name in per_object:
         column = tiles[name]
@@ -121,31 +124,26 @@ def _worth_keeping(column: Any, on_canvas: Any, shown: Any) -> list[Any]:
     return [kept[first:last] for first, last in pairwise(np.cumsum([0, *counts]).tolist())]
 
 
-def _pasted(column: Any, sizes: Any, places: list[Any], side: int, fill: int) -> Any:
+def _pasted(column: Any, sizes: Any, start: Any, shows: Any, side: int, fill: int) -> Any:
     """Each four tiles in one square. They may be a whole multiple of their `sizes`."""
-    squares, heights = [], sizes[:, 0].tolist()
-    for first in range(0, len(sizes), 4):
-        four = slice(first, first + 4)
-        tiles = _arrays(bw.take(column, four))
-        kinds = {(len(it) // at, it.shape[2:]) for it, at in zip(tiles, heights[four], strict=True)}
-        if len(kinds) > 1:
-            raise ValueError("the four images differ in channels or scale. Load them in one `mode`")
-        factor, channels = kinds.pop()
-        squares.append(square := np.full((factor * side,) * 2 + channels, fill, tiles[0].dtype))
-        for tile, place in zip(tiles, places[four], strict=True):
-            if place:
-                top, left = factor * place[0], factor * place[1]
-                square[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
-    return bw.Images.of(squares) if isinstance(column, bw.Images) else squares
-
-
-def _arrays(column: Any) -> list[Any]:
-    """Images are drawn in one call, which is quicker than one for each."""
-    if not isinstance(column, bw.Images):
-        return bw.to_values(column)
-    memory, starts = column.packed()
-    each = zip(column.shapes.tolist(), starts.tolist(), strict=True)
-    return [np.ndarray(shape, column.dtype, memory, start) for shape, start in each]
+    is_images = isinstance(column, bw.Images)
+    tiles = column if is_images else bw.to_values(column)
+    shapes = column.shapes if is_images else np.array([np.atleast_3d(it).shape for it in tiles])
+    factors, channels = shapes[:, 0] // sizes[:, 0], shapes[:, 2]
+    if np.ptp(factors.reshape(-1, 4), 1).any() or np.ptp(channels.reshape(-1, 4), 1).any():
+        raise ValueError("the four images differ in channels or scale. Load them in one `mode`")
+    places = np.column_stack((np.arange(len(sizes)) // 4, start * factors[:, None]))[shows]
+    sides = (side * factors[::4]).tolist()
+    if is_images and shows.any() and not (np.ptp(factors) or np.ptp(channels)):
+        return compiled.paste(column[shows], places, (len(sides), sides[0], sides[0]), fill)
+    tiles = bw.to_values(tiles)
+    squares = [
+        np.full((each, each, *tile.shape[2:]), fill, tile.dtype)
+        for each, tile in zip(sides, tiles[::4], strict=True)
+    ]
+    for tile, (square, top, left) in zip(compress(tiles, shows), places.tolist(), strict=True):
+        squares[square][top : top + tile.shape[0], left : left + tile.shape[1]] = tile
+    return bw.Images.of(squares) if is_images else squares
 
 
 def _gathered(column: Any, shows: Any) -> Any:
