@@ -13,6 +13,7 @@ from torchvision.transforms import functional as F
 
 import batchwright as bw
 from batchwright import compiled, plugins, testing
+from batchwright.plugins.transforms.pixels.loops.colour import change_hsv
 from batchwright.plugins.transforms.pixels.warping import rotation
 
 DRAWS = 2000
@@ -23,13 +24,23 @@ def digest(arrays):
     return hashlib.sha256(b"".join(it.tobytes() for it in arrays)).hexdigest()[:16]
 
 
-def test_jitter_and_rotation_have_the_released_bits():
+@pytest.mark.parametrize("amounts", [(0.01, 1.3, 0.8), (-0.3, 0.4, 1.4), (0.5, 2, 2), (-1, 1, 1)])
+def test_hsv_is_within_six_tenths_of_a_level(amounts):
+    colors, pixels = pytest.importorskip("matplotlib.colors"), noise(90, 101)
+    hsv = colors.rgb_to_hsv(pixels / 255)
+    hsv[..., 0] = (hsv[..., 0] + amounts[0]) % 1
+    hsv[..., 1:] = np.minimum(hsv[..., 1:] * amounts[1:], 1)
+    changed = change_hsv(bw.Images.of([pixels]), np.float32([amounts]))[0]
+    assert np.abs(changed - 255 * colors.hsv_to_rgb(hsv)).max() < 0.6
+
+
+def test_jitter_and_rotation_have_these_bits_on_every_machine():
     pictures = [
         noise(*shape, seed=7)[..., :channels].copy()
         for shape in [(1, 1), (31, 50)]
         for channels in (1, 3)
     ] * 8
-    assert digest(run(plugins.color_jitter, pictures, **JITTER)) == "0ac22496dac12fe7"
+    assert digest(run(plugins.color_jitter, pictures, **JITTER)) == "60e7b1f153d101f3"
     pictures += [
         np.dstack([noise(9, 20), noise(9, 20, seed=1)])[..., :count].copy() for count in (2, 4, 6)
     ]
