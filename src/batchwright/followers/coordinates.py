@@ -52,9 +52,10 @@ class Boxes(Follower):
         return _divided(boxes if sizes is None else _clipped(boxes, sizes[owners]), edges)
 
     def follow(self, column: Any, change: Change) -> list[Floats]:
-        boxes, owners, edges = _joined([np.reshape(it, (-1, 4)) for it in to_values(column)])
+        boxes, owners, edges = _joined([np.asarray(it).reshape(-1, 4) for it in to_values(column)])
         corners = change.move.take(owners).points(boxes[:, _CORNERS], change.before[owners])
-        boxes = np.concatenate((corners.min(axis=1), corners.max(axis=1)), axis=1)
+        corners = np.ascontiguousarray(corners.swapaxes(0, 1))  # NumPy is slow along a short axis.
+        boxes = np.concatenate((corners.min(axis=0), corners.max(axis=0)), axis=1)
         return _divided(_clipped(boxes, change.after[owners]), edges)
 
     @property
@@ -62,7 +63,11 @@ class Boxes(Follower):
         return self.with_
 
     def remaining(self, column: Any) -> list[NDArray[np.bool_]]:
-        return [(boxes[:, 2:] > boxes[:, :2]).all(axis=1) for boxes in column]
+        if not len(column):
+            return []
+        boxes, _, edges = _joined(list(column))
+        has_area = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+        return [has_area[start:stop] for start, stop in pairwise(edges)]
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         return self.model_copy(update={"with_": tuple(names.get(it, it) for it in self.with_)})
@@ -182,13 +187,14 @@ def _scales(shares: Any, name: str, sizes: Sizes | None) -> Sizes:
 
 def _joined(arrays: Sequence[NDArray[Any]]) -> tuple[Any, NDArray[np.int64], list[int]]:
     """All the rows, the sample of each, and where each sample's rows start."""
-    counts = np.array([len(it) for it in arrays])
+    counts = np.array(list(map(len, arrays)))
     rows = np.concatenate(arrays, dtype=np.float64)
     return rows, np.arange(len(arrays)).repeat(counts), [0, *counts.cumsum().tolist()]
 
 
 def _divided(rows: NDArray[Any], edges: list[int]) -> list[Floats]:
-    return [rows[start:stop].astype(np.float32) for start, stop in pairwise(edges)]
+    rows = rows.astype(np.float32)
+    return [rows[start:stop] for start, stop in pairwise(edges)]
 
 
 def _clipped(boxes: NDArray[np.float64], sizes: Sizes) -> NDArray[np.float64]:
