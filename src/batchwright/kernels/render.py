@@ -29,6 +29,7 @@ from batchwright.kernels.simd import (
 
 _SMALL_IMAGE_BYTES = 1 << 15
 _LONG_PIXEL_BYTES = 12  # From here on, copying a pixel whole beats a pass for each channel.
+_LONG_ROW = 256  # Pixels. From here on, a loop for each row beats a second pass.
 _PIXELS_AT_ONCE = 256  # They stay in the first cache while each channel is taken from them.
 _AHEAD = 8  # Images. Small ones lie too far apart for the CPU to guess where the next is.
 
@@ -172,15 +173,20 @@ def _rearrange(
 
 
 @helper
-def _is_packed(image: Any, like: Any) -> bool:
-    """Whether the source bytes are already the window's."""
+def _is_whole(image: Any, like: Any) -> bool:
+    """Whether the source bytes are already the window's, unless it is mirrored."""
     return bool(
         image[g.HEIGHT] == image[g.SCALED_HEIGHT] == image[g.OUT_HEIGHT]
         and image[g.WIDTH] == image[g.SCALED_WIDTH] == image[g.OUT_WIDTH]
-        and image[g.TOP] == image[g.LEFT] == image[g.MIRROR] == 0
+        and image[g.TOP] == image[g.LEFT] == 0
         and image[g.ROW_STRIDE] == image[g.WIDTH] * image[g.PIXEL_STRIDE]
         and image[g.PIXEL_STRIDE] == image[g.CHANNELS] * size_of((like,))
     )
+
+
+@helper
+def _is_packed(image: Any, like: Any) -> bool:
+    return bool(_is_whole(image, like) and not image[g.MIRROR])
 
 
 @helper
@@ -190,6 +196,11 @@ def _draw_arranged(
     """Write the finished image's levels. `spare` has room for a copy of it."""
     height, width, channels = image[g.OUT_HEIGHT], image[g.OUT_WIDTH], image[g.CHANNELS]
     stride, mirror = width * channels * size_of((fill,)), image[g.MIRROR] != 0
+    if mirror and not planar and width >= _LONG_ROW and _is_whole(image, fill):
+        pixel = image[g.PIXEL_STRIDE]
+        shape = (height, width, channels)
+        _copy_rows(target, stride, address + stride - pixel, stride, -pixel, shape, fill)
+        return
     if mirror:  # Upside down and then reversed is mirrored, without a short loop per row.
         _draw(spare + (height - 1) * stride, -stride, address, image, interpolation, fill)
     elif planar and channels > 1:
