@@ -12,7 +12,7 @@ from support import noise, write_folder
 
 from batchwright import registry
 from batchwright.glyphs import draw_alphabet
-from batchwright.registry.catalog import Catalog, catalog
+from batchwright.specs.catalog import Catalog, catalog
 
 # Libraries that the tests import must not look anything up.
 os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1")

@@ -10,7 +10,7 @@ from batchwright.data.partners import PARTNERS, PoolColumn
 from batchwright.pipelines.planning.planner import with_dataset_followers
 from batchwright.pipelines.sampling.index import Index
 from batchwright.pipelines.sampling.pools import Pools
-from batchwright.registry.randomness import (
+from batchwright.specs.randomness import (
     borrowed_globals,
     generator,
     sample_keys,

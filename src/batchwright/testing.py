@@ -21,10 +21,10 @@ from batchwright.data.samples import own_copy
 from batchwright.errors import PluginError, explain
 from batchwright.followers.group import Followers
 from batchwright.followers.kind import Follower
-from batchwright.registry.binding import Binder
-from batchwright.registry.components import Component
-from batchwright.registry.documents.loading import load
-from batchwright.registry.randomness import (
+from batchwright.specs.binding import Binder
+from batchwright.specs.components import Component
+from batchwright.specs.documents.loading import load
+from batchwright.specs.randomness import (
     borrowed_globals,
     generator,
     global_states,
@@ -32,7 +32,7 @@ from batchwright.registry.randomness import (
     seed_globals,
     stream_key,
 )
-from batchwright.registry.stages import Stage
+from batchwright.specs.stages import Stage
 
 __all__ = ["check", "example_samples"]
 

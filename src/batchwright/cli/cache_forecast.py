@@ -22,7 +22,7 @@ from batchwright.pipelines.planning.trial import job_of
 from batchwright.pipelines.sampling.index import Integers
 from batchwright.pipelines.system import machine
 from batchwright.registry import validate
-from batchwright.registry.stages import Stage
+from batchwright.specs.stages import Stage
 
 _ROWS_MEASURED = 32
 _NOTED_BYTES = 64  # What a cache notes about a value beside its bytes, at most.

@@ -11,7 +11,7 @@ from batchwright.cli.options import AsJson, Plugins, Settings, Spec, Split, open
 from batchwright.cli.output import print_json, print_table, progress, say
 from batchwright.errors import BatchwrightError, printable, some_of, suggest
 from batchwright.inspection.problems import AdviceKind, Problem, ProblemKind
-from batchwright.registry.documents.document import Document
+from batchwright.specs.documents.document import Document
 
 _KINDS = (*get_args(ProblemKind), *get_args(AdviceKind))
 _CASES_SHOWN, _CLASSES_SHOWN = 5, 10

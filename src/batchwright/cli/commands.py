@@ -21,7 +21,7 @@ from batchwright.cli.options import (
 )
 from batchwright.cli.output import megabytes, print_json, print_table, progress, say
 from batchwright.errors import SpecError, suggest
-from batchwright.registry.documents.schema import json_schema
+from batchwright.specs.documents.schema import json_schema
 
 app = typer.Typer(
     help=f"Check, picture and profile PyTorch data pipelines (version {__version__}).",

@@ -10,11 +10,11 @@ import typer
 
 from batchwright import registry
 from batchwright.errors import BatchwrightError, PluginError, SpecError, explain
-from batchwright.registry.components import Component
-from batchwright.registry.documents.document import Document
-from batchwright.registry.documents.loading import load
-from batchwright.registry.documents.overriding import override
-from batchwright.registry.recipes import Recipes
+from batchwright.specs.components import Component
+from batchwright.specs.documents.document import Document
+from batchwright.specs.documents.loading import load
+from batchwright.specs.documents.overriding import override
+from batchwright.specs.recipes import Recipes
 
 if TYPE_CHECKING:
     from batchwright.pipelines.pipeline import Pipeline

@@ -5,9 +5,9 @@ import json
 from typing import Any, get_args
 
 from batchwright.errors import PluginError
-from batchwright.registry.catalog import Entry
-from batchwright.registry.components import Kind
-from batchwright.registry.traits import Traits
+from batchwright.specs.catalog import Entry
+from batchwright.specs.components import Kind
+from batchwright.specs.traits import Traits
 
 
 def describe(entry: Entry) -> dict[str, Any]:

@@ -18,9 +18,9 @@ from batchwright.inspection.sweep import Progress, sweep
 from batchwright.pipelines.ops.chunk import Chunk, Op, SampleError, run
 from batchwright.pipelines.ops.stages import Apply
 from batchwright.pipelines.pipeline import Pipeline
-from batchwright.registry.following import followers_of, takes_masks
-from batchwright.registry.recipes import may_share_rows
-from batchwright.registry.stages import Stage
+from batchwright.specs.following import followers_of, takes_masks
+from batchwright.specs.recipes import may_share_rows
+from batchwright.specs.stages import Stage
 
 _OVERHANG = 2
 """In pixels. Tools that count from 1 put boxes a little over the edge."""

@@ -9,8 +9,8 @@ from batchwright.inspection.folders import locations_of
 from batchwright.inspection.problems import Problem
 from batchwright.pipelines.pipeline import Pipeline
 from batchwright.pipelines.sampling.index import Index
-from batchwright.registry.recipes import Recipe, Recipes
-from batchwright.registry.split_names import SPLIT_WORDS, words_in
+from batchwright.specs.recipes import Recipe, Recipes
+from batchwright.specs.split_names import SPLIT_WORDS, words_in
 
 _FEWEST_TO_JUDGE = 10
 

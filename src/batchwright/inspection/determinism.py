@@ -14,9 +14,9 @@ from batchwright.pipelines.ops.stages import Apply, Read
 from batchwright.pipelines.pipeline import Pipeline
 from batchwright.pipelines.planning.probe import duplicate, leaves
 from batchwright.pipelines.sampling.order import Scheduler
-from batchwright.registry.calling import call_on_batch
-from batchwright.registry.recipes import Recipe
-from batchwright.registry.stages import Stage
+from batchwright.specs.calling import call_on_batch
+from batchwright.specs.recipes import Recipe
+from batchwright.specs.stages import Stage
 
 _SAMPLES, _REPEATS = 4, 8
 

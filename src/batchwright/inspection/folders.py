@@ -16,14 +16,14 @@ from batchwright.inspection.problems import Problem
 from batchwright.pipelines.pipeline import Pipeline
 from batchwright.pipelines.sampling.index import Index
 from batchwright.pipelines.sampling.splits import open_split
-from batchwright.registry.recipes import Recipe, Recipes
-from batchwright.registry.recognition import (
+from batchwright.specs.recipes import Recipe, Recipes
+from batchwright.specs.recognition import (
     Download,
     Hints,
     UnclearLabelsError,
     as_written,
 )
-from batchwright.registry.split_names import SPLIT_WORDS, words_in
+from batchwright.specs.split_names import SPLIT_WORDS, words_in
 
 _EXAMPLES, _MOST_PARTS, _FILES_TRIED = 3, 12, 40
 _LARGEST_FILE = 256 << 20

@@ -17,7 +17,7 @@ from batchwright.inspection.problems import Problem
 from batchwright.inspection.roles import is_shuffled, role_problems
 from batchwright.inspection.summary import summarize
 from batchwright.pipelines.pipeline import Pipeline
-from batchwright.registry.recipes import Recipes
+from batchwright.specs.recipes import Recipes
 
 
 def examine(

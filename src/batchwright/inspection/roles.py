@@ -7,8 +7,8 @@ import numpy as np
 from batchwright.errors import some_of
 from batchwright.inspection.problems import Problem
 from batchwright.pipelines.pipeline import Pipeline
-from batchwright.registry.recipes import Recipe
-from batchwright.registry.stages import Stage
+from batchwright.specs.recipes import Recipe
+from batchwright.specs.stages import Stage
 
 _EPOCHS_COMPARED = 8
 _FEWEST_TO_JUDGE_MIXING = 100

@@ -13,8 +13,8 @@ from batchwright.pipelines.ops.episodes import Expand
 from batchwright.pipelines.ops.stages import Apply
 from batchwright.pipelines.pipeline import Pipeline
 from batchwright.pipelines.system.machine import worker_count
-from batchwright.registry.recipes import Recipe
-from batchwright.registry.stages import Stage
+from batchwright.specs.recipes import Recipe
+from batchwright.specs.stages import Stage
 
 
 def summarize(pipeline: Pipeline, recipe: Recipe) -> dict[str, Any]:

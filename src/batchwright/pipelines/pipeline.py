@@ -34,9 +34,9 @@ from batchwright.pipelines.system import machine
 from batchwright.pipelines.system.machine import Placement
 from batchwright.pipelines.system.shared_pickle import SharedPickle
 from batchwright.pipelines.system.torch_modes import without_torch_modes
-from batchwright.registry.recipes import Recipe, Recipes
-from batchwright.registry.spec import PipelineSpec
-from batchwright.registry.stages import Stage
+from batchwright.specs.recipes import Recipe, Recipes
+from batchwright.specs.spec import PipelineSpec
+from batchwright.specs.stages import Stage
 
 Passes = weakref.WeakKeyDictionary[Generator[Any, None, None], int]
 """Open iterators, and the process that made each."""

@@ -27,7 +27,7 @@ from torch.utils.data.graph_settings import get_all_graph_pipes
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from batchwright import SpecError, registry
-from batchwright.registry.randomness import global_states
+from batchwright.specs.randomness import global_states
 
 HAS_DATALOADER2 = importlib.util.find_spec("torchdata.dataloader2") is not None
 needs_dataloader2 = pytest.mark.skipif(not HAS_DATALOADER2, reason="needs torchdata 0.9")

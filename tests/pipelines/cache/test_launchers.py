@@ -3,7 +3,7 @@ import os
 import pytest
 
 from batchwright.pipelines.system import machine
-from batchwright.registry.spec import LoaderSpec
+from batchwright.specs.spec import LoaderSpec
 
 SRUN = {"SLURM_STEP_TASKS_PER_NODE": "8(x2),4", "SLURM_CPUS_ON_NODE": "64", "WORLD_SIZE": "20"}
 

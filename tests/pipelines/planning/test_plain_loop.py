@@ -15,7 +15,7 @@ from support import AUGMENT, assert_same, episode_spec, epochs, folder_spec
 
 from batchwright import registry
 from batchwright.pipelines.planning import prefix
-from batchwright.registry.randomness import global_states
+from batchwright.specs.randomness import global_states
 
 
 def stage(name, **arguments):

@@ -16,7 +16,7 @@ import batchwright as bw
 from batchwright import registry
 from batchwright.data.datasets import table
 from batchwright.plugins.datasets.class_names import CIFAR_100
-from batchwright.registry.documents.schema import json_schema
+from batchwright.specs.documents.schema import json_schema
 
 ANIMALS = ["ant", "bee", "cat", "dog"]
 COLUMNS = {

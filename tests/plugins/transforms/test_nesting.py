@@ -9,7 +9,7 @@ from support import assert_same, episode_spec, everything, folder_spec, noise, r
 
 from batchwright import registry
 from batchwright.pipelines.preview import picture, stage_by_stage
-from batchwright.registry.documents.schema import json_schema
+from batchwright.specs.documents.schema import json_schema
 
 CROP = {"type": "random_resized_crop", "size": 16}
 VIEWS = {

@@ -15,9 +15,9 @@ from batchwright.cli.options import open_each
 from batchwright.cli.output import progress, say
 from batchwright.errors import BatchwrightError, DataError, SpecError, some_of
 from batchwright.inspection.problems import Problem
-from batchwright.registry.documents.document import Document
-from batchwright.registry.recognition import Download, Guess, Hints
-from batchwright.registry.spec import escape, resolve
+from batchwright.specs.documents.document import Document
+from batchwright.specs.recognition import Download, Guess, Hints
+from batchwright.specs.spec import escape, resolve
 
 RecipeName = StrEnum("RecipeName", "basic none trivial_augment deit simclr dino yolo rt_detr")
 TargetKind = StrEnum("TargetKind", "class multi_label number")
@@ -122,7 +122,7 @@ def _recognise(download: Download) -> Guess:
 def _try(text: str, folder: str) -> tuple[str, list[Problem]]:
     """Build every split of the very text that is to be written, and check it as `check` does."""
     from batchwright.inspection.report import examine
-    from batchwright.registry.documents.parsing import parse
+    from batchwright.specs.documents.parsing import parse
 
     document = Document(None, "the new spec", folder)
     document.data = parse(text, document)

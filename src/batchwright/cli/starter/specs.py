@@ -12,9 +12,9 @@ from batchwright.errors import DataError, SpecError, some_of
 from batchwright.inspection.folders import has_field, open_dataset
 from batchwright.pipelines.sampling.index import Index
 from batchwright.pipelines.sampling.splits import open_split
-from batchwright.registry.documents.document import Document
-from batchwright.registry.recognition import Download, Guess, as_written
-from batchwright.registry.split_names import split_of
+from batchwright.specs.documents.document import Document
+from batchwright.specs.recognition import Download, Guess, as_written
+from batchwright.specs.split_names import split_of
 
 Keys = dict[str, Any]
 

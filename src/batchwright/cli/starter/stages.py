@@ -11,7 +11,7 @@ from batchwright import plugins
 from batchwright.data.batches import to_samples
 from batchwright.errors import DataError, SpecError, some_of
 from batchwright.pipelines.sampling.index import Index
-from batchwright.registry.recognition import Guess, Hints
+from batchwright.specs.recognition import Guess, Hints
 
 StageSpec = str | dict[str, Any]
 

@@ -11,7 +11,7 @@ from batchwright.pipelines.adapters.datapipe import graph
 from batchwright.pipelines.adapters.source import BatchSource
 from batchwright.pipelines.execution.runtime import Runtime
 from batchwright.pipelines.system.transport import SharedMemoryCollate, unchanged
-from batchwright.registry.randomness import borrowed_globals
+from batchwright.specs.randomness import borrowed_globals
 
 
 def dataloader2(pipeline: BatchSource, options: dict[str, Any]) -> Any:

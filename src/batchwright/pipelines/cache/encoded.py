@@ -12,7 +12,7 @@ from batchwright.data.encoded import Encoded
 from batchwright.data.encoded.spool import Value
 from batchwright.errors import DataError
 from batchwright.pipelines.sampling.index import Index, Integers
-from batchwright.registry.spec import CacheSpec
+from batchwright.specs.spec import CacheSpec
 from batchwright.storage.folder_store import FolderStore
 
 _log = logging.getLogger("batchwright")

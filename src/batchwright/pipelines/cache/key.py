@@ -16,8 +16,8 @@ from pydantic import BaseModel
 
 from batchwright.data.column import as_column, digest_of
 from batchwright.followers.kind import Follower
-from batchwright.registry.spec import fields_of
-from batchwright.registry.stages import Stage, Stages
+from batchwright.specs.spec import fields_of
+from batchwright.specs.stages import Stage, Stages
 
 
 class NoKey(Exception):

@@ -18,7 +18,7 @@ from batchwright.data.encoded import Encoded
 from batchwright.data.texts import Texts
 from batchwright.pipelines.cache.key import NoKey, stage_key, value_key
 from batchwright.pipelines.sampling.index import Integers
-from batchwright.registry.stages import Stage
+from batchwright.specs.stages import Stage
 
 Words = NDArray[np.uint64]
 

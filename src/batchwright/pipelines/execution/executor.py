@@ -20,8 +20,8 @@ from batchwright.pipelines.planning.skipping import innermost
 from batchwright.pipelines.sampling.order import Job, Schedule
 from batchwright.pipelines.system.machine import jobs_in_flight, worker_count
 from batchwright.pipelines.system.threads import in_threads
-from batchwright.registry.held_generators import is_users
-from batchwright.registry.stages import Stage
+from batchwright.specs.held_generators import is_users
+from batchwright.specs.stages import Stage
 
 _WORKERS_PER_THREAD = 4  # Making floats of their pixels is much less work than decoding them.
 _MOST_IDLE_POOLS = 3  # For training, validation and a test set.

@@ -22,7 +22,7 @@ from batchwright.pipelines.system.forking import signals_deferred, stop, worker_
 from batchwright.pipelines.system.lifetime import ending_of
 from batchwright.pipelines.system.shared_pickle import SharedPickle
 from batchwright.pipelines.system.threads import timed_out
-from batchwright.registry.spec import LoaderSpec
+from batchwright.specs.spec import LoaderSpec
 
 _POLL_SECONDS = 0.1
 _START_SECONDS = 20  # Beyond `loader.timeout`, for a spawned worker to import and unpickle.

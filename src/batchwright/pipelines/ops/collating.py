@@ -22,8 +22,8 @@ from batchwright.followers.widening import WideMasks
 from batchwright.pipelines.ops.chunk import Chunk
 from batchwright.pipelines.ops.containers import map_leaves
 from batchwright.pipelines.ops.device import Destination
-from batchwright.registry import randomness
-from batchwright.registry.stages import Stage
+from batchwright.specs import randomness
+from batchwright.specs.stages import Stage
 
 _LEVELS_IN_A_RUN = 1 << 17  # As floats they stay in a core's own cache.
 

@@ -10,7 +10,7 @@ import torch
 from batchwright.data.images import Images
 from batchwright.errors import SpecError, explain
 from batchwright.pipelines.ops.containers import map_leaves
-from batchwright.registry.spec import LoaderSpec
+from batchwright.specs.spec import LoaderSpec
 
 
 class Destination:

@@ -15,8 +15,8 @@ from batchwright.pipelines.ops.chunk import Chunk, Picked
 from batchwright.pipelines.ops.stages import Apply, Source
 from batchwright.pipelines.sampling.index import Integers
 from batchwright.pipelines.sampling.order import Job, runs
-from batchwright.registry.calling import pick_loaded
-from batchwright.registry.randomness import sample_keys
+from batchwright.specs.calling import pick_loaded
+from batchwright.specs.randomness import sample_keys
 
 
 def episodes_in(job: Job) -> Integers:

@@ -28,9 +28,9 @@ from batchwright.errors import BatchwrightError, DataError, PluginError, ServerE
 from batchwright.pipelines.ops.chunk import Chunk, Op, SampleError
 from batchwright.pipelines.ops.partners import draw_partners
 from batchwright.pipelines.sampling.index import Index, Integers
-from batchwright.registry.calling import call_each
-from batchwright.registry.randomness import SeededOnDemand, sample_keys
-from batchwright.registry.stages import InnerStageError, Stage
+from batchwright.specs.calling import call_each
+from batchwright.specs.randomness import SeededOnDemand, sample_keys
+from batchwright.specs.stages import InnerStageError, Stage
 
 
 def culprit_of(stage: Stage) -> str:

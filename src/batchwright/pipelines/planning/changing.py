@@ -7,10 +7,10 @@ from typing import Any
 from batchwright.errors import SpecError, suggest
 from batchwright.pipelines.ops.caching import Cached
 from batchwright.pipelines.ops.stages import Apply
-from batchwright.registry.documents.loading import load
-from batchwright.registry.recipes import Recipe, Recipes, read_recipes
-from batchwright.registry.spec import ComponentSpec, fields_of
-from batchwright.registry.stages import Stage
+from batchwright.specs.documents.loading import load
+from batchwright.specs.recipes import Recipe, Recipes, read_recipes
+from batchwright.specs.spec import ComponentSpec, fields_of
+from batchwright.specs.stages import Stage
 
 
 def with_changed_stage(

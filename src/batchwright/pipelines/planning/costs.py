@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from batchwright.pipelines.ops.caching import Cached
 from batchwright.pipelines.ops.stages import Apply, Read
 from batchwright.pipelines.planning.probe import Finding
-from batchwright.registry.recipes import Recipe
+from batchwright.specs.recipes import Recipe
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from batchwright.pipelines.ops.chunk import Chunk
 from batchwright.pipelines.ops.episodes import Expand, episodes_in
 from batchwright.pipelines.ops.stages import Apply
 from batchwright.pipelines.sampling.order import Job, Schedule
-from batchwright.registry.recipes import Recipe
+from batchwright.specs.recipes import Recipe
 
 _EPISODES_TRIED, _EPISODES_READ = 32, 2000
 

@@ -13,7 +13,7 @@ from batchwright.pipelines.planning.planner import arrange
 from batchwright.pipelines.sampling.order import Scheduler
 from batchwright.pipelines.sampling.splits import open_split
 from batchwright.pipelines.system.machine import Placement
-from batchwright.registry.recipes import Recipes
+from batchwright.specs.recipes import Recipes
 
 _ROLES = ("support", "query")
 

@@ -13,8 +13,8 @@ from batchwright.errors import SpecError, suggest
 from batchwright.pipelines.ops.chunk import SampleError
 from batchwright.pipelines.ops.stages import Apply
 from batchwright.pipelines.planning.probe import Finding
-from batchwright.registry.catalog import catalog
-from batchwright.registry.stages import Stage
+from batchwright.specs.catalog import catalog
+from batchwright.specs.stages import Stage
 
 _KINDS = {"pixels": "pixels", "tensor": "a float tensor"}
 

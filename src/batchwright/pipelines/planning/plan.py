@@ -20,7 +20,7 @@ from batchwright.pipelines.planning.skipping import Skipper, attempt_all
 from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.pipelines.sampling.order import Job
 from batchwright.pipelines.system.torch_modes import without_torch_modes
-from batchwright.registry.spec import LoaderSpec
+from batchwright.specs.spec import LoaderSpec
 
 _log = logging.getLogger("batchwright")
 _END = object()

@@ -31,10 +31,10 @@ from batchwright.pipelines.sampling.index import Index
 from batchwright.pipelines.sampling.order import Schedule
 from batchwright.pipelines.system.machine import jobs_in_flight
 from batchwright.pipelines.system.torch_modes import without_torch_modes
-from batchwright.registry.following import followers_of, masks_at_the_start
-from batchwright.registry.randomness import PICKING
-from batchwright.registry.recipes import Recipe
-from batchwright.registry.stages import Stage
+from batchwright.specs.following import followers_of, masks_at_the_start
+from batchwright.specs.randomness import PICKING
+from batchwright.specs.recipes import Recipe
+from batchwright.specs.stages import Stage
 
 
 @without_torch_modes

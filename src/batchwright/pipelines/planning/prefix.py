@@ -27,10 +27,10 @@ from batchwright.pipelines.planning.probe import Finding
 from batchwright.pipelines.planning.repeatable import require_repeatable
 from batchwright.pipelines.sampling.index import Integers
 from batchwright.pipelines.system import machine
-from batchwright.registry.following import followers_of
-from batchwright.registry.recipes import Recipe
-from batchwright.registry.spec import CacheSpec
-from batchwright.registry.stages import Stage
+from batchwright.specs.following import followers_of
+from batchwright.specs.recipes import Recipe
+from batchwright.specs.spec import CacheSpec
+from batchwright.specs.stages import Stage
 from batchwright.storage.folder_store import FolderStore, default_limit
 
 _log = logging.getLogger("batchwright")

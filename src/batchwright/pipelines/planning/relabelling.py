@@ -7,7 +7,7 @@ import numpy as np
 
 from batchwright.data.datasets.classes import LARGEST_LABEL, UNLABELLED
 from batchwright.pipelines.sampling.index import Integers
-from batchwright.registry.stages import Stage
+from batchwright.specs.stages import Stage
 
 
 class Relabelling(NamedTuple):

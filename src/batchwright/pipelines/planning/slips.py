@@ -12,7 +12,7 @@ from batchwright.errors import SpecError
 from batchwright.followers.pictures import Mask
 from batchwright.pipelines.ops.stages import Apply
 from batchwright.pipelines.planning.probe import Finding
-from batchwright.registry.stages import Stage
+from batchwright.specs.stages import Stage
 
 _LARGEST_MEAN, _LARGEST_DEVIATION = 2, 8  # Far more than values from 0 to 1 can have.
 

@@ -18,9 +18,9 @@ from batchwright.followers.coordinates import Boxes
 from batchwright.followers.pictures import Mask
 from batchwright.pipelines.ops.chunk import SampleError
 from batchwright.pipelines.planning.probe import Finding
-from batchwright.registry.following import followers_of, takes_masks
-from batchwright.registry.recipes import Recipe
-from batchwright.registry.stages import Stage
+from batchwright.specs.following import followers_of, takes_masks
+from batchwright.specs.recipes import Recipe
+from batchwright.specs.stages import Stage
 
 _COORDINATES = {"boxes": ("box", (4, 5, 6)), "keypoints": ("point|landmark|joint|kpt", (2, 3))}
 _OF_EACH_BOX = "label|class|cls|categor|area|crowd|difficult|score"

@@ -20,8 +20,8 @@ from batchwright.pipelines.planning.probe import Finding
 from batchwright.pipelines.planning.slips import refuse_slips
 from batchwright.pipelines.sampling.index import Index
 from batchwright.pipelines.sampling.order import Job, Schedule
-from batchwright.registry.recipes import Recipe
-from batchwright.registry.stages import Stage, Stages
+from batchwright.specs.recipes import Recipe
+from batchwright.specs.stages import Stage, Stages
 
 _TRIAL_SAMPLES = 8
 _ITEMS_SEARCHED = 1 << 21

@@ -18,8 +18,8 @@ from batchwright.pipelines.planning.plan import Plan
 from batchwright.pipelines.planning.probe import Finding
 from batchwright.pipelines.preview.marks import drawn_fields, fitted, marked
 from batchwright.pipelines.sampling.order import Job
-from batchwright.registry.following import followers_of
-from batchwright.registry.stages import Stage
+from batchwright.specs.following import followers_of
+from batchwright.specs.stages import Stage
 
 _MOST_IMAGES, _COLUMNS = 32, 8
 _SIDE, _STAGE_SIDE, _MARKED_SIDE = 128, 168, 262

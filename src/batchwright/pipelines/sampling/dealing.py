@@ -12,8 +12,8 @@ from batchwright.data.texts import Texts
 from batchwright.errors import DataError, some_of
 from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.pipelines.sampling.stratifying import evened
-from batchwright.registry.choosing.rows import random_keys
-from batchwright.registry.split_names import SPLIT_WORDS
+from batchwright.specs.choosing.rows import random_keys
+from batchwright.specs.split_names import SPLIT_WORDS
 
 
 class Dealer:

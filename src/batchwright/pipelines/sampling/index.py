@@ -20,7 +20,7 @@ from batchwright.data.encoded import Encoded
 from batchwright.data.texts import Texts
 from batchwright.data.times import ZonedTimes
 from batchwright.errors import DataError, some_of
-from batchwright.registry.catalog import catalog
+from batchwright.specs.catalog import catalog
 
 Integers = NDArray[np.int64]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from batchwright.errors import SpecError
 from batchwright.pipelines.system.machine import Placement
-from batchwright.registry.spec import Remainder
+from batchwright.specs.spec import Remainder
 
 
 class Layout:

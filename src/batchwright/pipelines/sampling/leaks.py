@@ -11,8 +11,8 @@ from batchwright.data.batches import same
 from batchwright.data.datasets.classes import own_classes
 from batchwright.errors import DataError, some_of
 from batchwright.pipelines.sampling.index import Index, Integers
-from batchwright.registry.recipes import Recipe, may_share_rows
-from batchwright.registry.spec import PipelineSpec
+from batchwright.specs.recipes import Recipe, may_share_rows
+from batchwright.specs.spec import PipelineSpec
 
 
 @dataclass(frozen=True, eq=False)

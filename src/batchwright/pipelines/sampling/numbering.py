@@ -3,8 +3,8 @@
 from batchwright.data.datasets.classes import merge_classes, positions_in, require_one_kind
 from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.pipelines.sampling.leaks import Part
-from batchwright.registry.recipes import may_share_rows
-from batchwright.registry.spec import PipelineSpec
+from batchwright.specs.recipes import may_share_rows
+from batchwright.specs.spec import PipelineSpec
 
 
 def numbered(own: Part, rows: Integers | None, parts: list[Part], spec: PipelineSpec) -> Index:

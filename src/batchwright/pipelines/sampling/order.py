@@ -19,9 +19,9 @@ from batchwright.pipelines.sampling.pools import Pools
 from batchwright.pipelines.sampling.position import training_epoch
 from batchwright.pipelines.system.machine import Placement
 from batchwright.pipelines.system.torch_modes import without_torch_modes
-from batchwright.registry.randomness import generator, stream_key
-from batchwright.registry.recipes import Recipe
-from batchwright.registry.spec import DistributedSpec
+from batchwright.specs.randomness import generator, stream_key
+from batchwright.specs.recipes import Recipe
+from batchwright.specs.spec import DistributedSpec
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,10 +12,10 @@ from batchwright.pipelines.sampling.dealing import Dealer
 from batchwright.pipelines.sampling.index import Index, Integers
 from batchwright.pipelines.sampling.leaks import Opened, Part, require_apart
 from batchwright.pipelines.sampling.numbering import numbered
-from batchwright.registry.choosing.rows import DatasetStage, PlacedError, RowChooser
-from batchwright.registry.randomness import borrowed_globals, seed_globals, stream_key
-from batchwright.registry.recipes import FOLD_SPLITS, Recipe, Recipes, purpose_of
-from batchwright.registry.spec import fields_of
+from batchwright.specs.choosing.rows import DatasetStage, PlacedError, RowChooser
+from batchwright.specs.randomness import borrowed_globals, seed_globals, stream_key
+from batchwright.specs.recipes import FOLD_SPLITS, Recipe, Recipes, purpose_of
+from batchwright.specs.spec import fields_of
 from batchwright.storage.split_files import read_rows
 
 

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from batchwright.memory import container_limits
-from batchwright.registry.spec import LoaderSpec
+from batchwright.specs.spec import LoaderSpec
 
 _MOST_AUTOMATIC_WORKERS = 16
 _LOCAL_COUNTS = (

@@ -10,8 +10,8 @@ from batchwright.data.draws import Draws
 from batchwright.data.images import Images
 from batchwright.data.stacking import stack
 from batchwright.errors import DataError, PluginError
-from batchwright.registry.randomness import Seeding
-from batchwright.registry.traits import Traits
+from batchwright.specs.randomness import Seeding
+from batchwright.specs.traits import Traits
 
 
 class Callee(Protocol):

@@ -12,9 +12,9 @@ from pydantic import BaseModel, ConfigDict, create_model
 from batchwright.errors import PluginError, explain
 from batchwright.followers.group import Followers, Masks
 from batchwright.followers.kind import Follower
-from batchwright.registry import calling
-from batchwright.registry.randomness import Randomness
-from batchwright.registry.traits import Traits
+from batchwright.specs import calling
+from batchwright.specs.randomness import Randomness
+from batchwright.specs.traits import Traits
 
 Kind = Literal["dataset", "transform", "sampler", "collate", "follower"]
 Refine = Callable[[Mapping[str, Any]], Mapping[str, Any]]

@@ -6,9 +6,9 @@ from typing import Any
 
 from batchwright import storage
 from batchwright.errors import DataError, SpecError, explain
-from batchwright.registry.documents.document import MOST_DEPTH, Document, KeyPath
-from batchwright.registry.documents.parsing import parse
-from batchwright.registry.spec import PipelineSpec
+from batchwright.specs.documents.document import MOST_DEPTH, Document, KeyPath
+from batchwright.specs.documents.parsing import parse
+from batchwright.specs.spec import PipelineSpec
 
 MOST_BYTES = 256 * 1024
 MOST_CONTAINERS = 20_000

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import pluggy
 
 from batchwright.errors import BatchwrightError, PluginError, SpecError, explain, suggest
-from batchwright.registry import hooks
-from batchwright.registry.components import Component, Kind
-from batchwright.registry.hooks import ClassFacts
-from batchwright.registry.recognition import Download, Guess
-from batchwright.registry.spec import SplitSpec
+from batchwright.specs import hooks
+from batchwright.specs.components import Component, Kind
+from batchwright.specs.hooks import ClassFacts
+from batchwright.specs.recognition import Download, Guess
+from batchwright.specs.spec import SplitSpec
 
 BUILT_IN = "batchwright"
 LOCAL = "local"

@@ -4,11 +4,11 @@ import re
 from typing import Any
 
 from batchwright.errors import SpecError
-from batchwright.registry.documents.document import Document, KeyPath
+from batchwright.specs.documents.document import Document, KeyPath
 
 
 def override(document: Document, setting: str) -> None:
-    from batchwright.registry.documents.parsing import parse
+    from batchwright.specs.documents.parsing import parse
 
     keys, equals, text = setting.partition("=")
     if not equals or not (names := re.findall(r"[^.\[\]]+", keys)):

@@ -9,16 +9,16 @@ from batchwright.errors import SpecError, suggest
 from batchwright.followers.coordinates import Boxes, Keypoints
 from batchwright.followers.kind import Follower
 from batchwright.followers.pictures import Mask, Paired
-from batchwright.registry.binding import Binder
-from batchwright.registry.catalog import BUILT_IN
-from batchwright.registry.choosing.rows import RowChooser
-from batchwright.registry.components import Kind
-from batchwright.registry.documents.arguments import check
-from batchwright.registry.documents.document import Document, KeyPath
-from batchwright.registry.following import Kinds, give_followers
-from batchwright.registry.spec import ChoiceSpec, PipelineSpec, SplitSpec
-from batchwright.registry.split_names import Role, roles_in
-from batchwright.registry.stages import Stage
+from batchwright.specs.binding import Binder
+from batchwright.specs.catalog import BUILT_IN
+from batchwright.specs.choosing.rows import RowChooser
+from batchwright.specs.components import Kind
+from batchwright.specs.documents.arguments import check
+from batchwright.specs.documents.document import Document, KeyPath
+from batchwright.specs.following import Kinds, give_followers
+from batchwright.specs.spec import ChoiceSpec, PipelineSpec, SplitSpec
+from batchwright.specs.split_names import Role, roles_in
+from batchwright.specs.stages import Stage
 
 Use = Literal["training", "evaluation"] | None
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import pluggy
 
-from batchwright.registry.components import Component
-from batchwright.registry.recognition import Download, Guess
-from batchwright.registry.spec import SplitSpec
+from batchwright.specs.components import Component
+from batchwright.specs.recognition import Download, Guess
+from batchwright.specs.spec import SplitSpec
 
 GROUP = "batchwright"
 

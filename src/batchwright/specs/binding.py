@@ -9,13 +9,13 @@ from pydantic import BaseModel, ValidationError
 
 from batchwright.errors import BatchwrightError, SpecError
 from batchwright.followers.group import Followers
-from batchwright.registry.catalog import BUILT_IN, catalog
-from batchwright.registry.choosing.rows import DatasetStage, RowChooser
-from batchwright.registry.components import Component, Kind
-from batchwright.registry.documents.arguments import check
-from batchwright.registry.documents.document import Document, KeyPath
-from batchwright.registry.spec import ChoiceSpec, ComponentSpec, fields_of, resolve
-from batchwright.registry.stages import Stage, Stages, Unbound
+from batchwright.specs.catalog import BUILT_IN, catalog
+from batchwright.specs.choosing.rows import DatasetStage, RowChooser
+from batchwright.specs.components import Component, Kind
+from batchwright.specs.documents.arguments import check
+from batchwright.specs.documents.document import Document, KeyPath
+from batchwright.specs.spec import ChoiceSpec, ComponentSpec, fields_of, resolve
+from batchwright.specs.stages import Stage, Stages, Unbound
 
 _FOR_OBJECTS = {
     "dataset": "Pass it as `registry.build(spec, dataset=...)`.",

@@ -6,7 +6,7 @@ import torch
 from support import assert_same
 
 from batchwright import DataError, registry
-from batchwright.registry.randomness import borrowed_globals, sample_keys, seed_globals
+from batchwright.specs.randomness import borrowed_globals, sample_keys, seed_globals
 
 SIZE = 40
 

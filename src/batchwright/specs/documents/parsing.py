@@ -8,7 +8,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 
 from batchwright.errors import SpecError
-from batchwright.registry.documents.document import MOST_DEPTH, Document, KeyPath
+from batchwright.specs.documents.document import MOST_DEPTH, Document, KeyPath
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 # A leading zero keeps a name such as 007 as text; where a number is wanted, it still reads as 7.

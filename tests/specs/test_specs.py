@@ -17,7 +17,7 @@ from support import (
 )
 
 from batchwright import PipelineSpec, SpecError, registry
-from batchwright.registry.documents.schema import json_schema
+from batchwright.specs.documents.schema import json_schema
 
 SPEC = """\
 dataset: {type: image_folder, root: data}

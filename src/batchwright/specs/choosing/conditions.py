@@ -18,7 +18,7 @@ from batchwright.data.numbers import parse_numbers
 from batchwright.data.texts import Texts
 from batchwright.data.times import ZonedTimes
 from batchwright.errors import DataError, some_of, suggest
-from batchwright.registry.spec import fields_of
+from batchwright.specs.spec import fields_of
 
 Flags = NDArray[np.bool_]
 

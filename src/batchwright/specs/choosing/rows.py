@@ -16,12 +16,12 @@ from batchwright.data.datasets.labelled import Labelled, labelled
 from batchwright.data.datasets.table import Table
 from batchwright.data.texts import Texts
 from batchwright.errors import DataError, explain, some_of, suggest
-from batchwright.registry.catalog import catalog
-from batchwright.registry.choosing.conditions import Flags, meeting
-from batchwright.registry.documents.document import Document, KeyPath
-from batchwright.registry.randomness import stream_key
-from batchwright.registry.spec import ChoiceSpec, PerClassSpec, fields_of
-from batchwright.registry.stages import Stage
+from batchwright.specs.catalog import catalog
+from batchwright.specs.choosing.conditions import Flags, meeting
+from batchwright.specs.documents.document import Document, KeyPath
+from batchwright.specs.randomness import stream_key
+from batchwright.specs.spec import ChoiceSpec, PerClassSpec, fields_of
+from batchwright.specs.stages import Stage
 from batchwright.storage.split_files import read_class_names
 
 Dataset = Table | Labelled

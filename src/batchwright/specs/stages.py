@@ -12,11 +12,11 @@ from batchwright.data.batches import Batch, Rows, to_samples, with_images, witho
 from batchwright.data.draws import Draws
 from batchwright.data.partners import PARTNERS
 from batchwright.errors import BatchwrightError, PluginError, explain
-from batchwright.registry.calling import call_each, call_on_batch
-from batchwright.registry.components import Component
-from batchwright.registry.randomness import Seeding, keyed
-from batchwright.registry.spec import ComponentSpec, fields_of
-from batchwright.registry.traits import Traits
+from batchwright.specs.calling import call_each, call_on_batch
+from batchwright.specs.components import Component
+from batchwright.specs.randomness import Seeding, keyed
+from batchwright.specs.spec import ComponentSpec, fields_of
+from batchwright.specs.traits import Traits
 
 
 class Stage(partial[Any]):

@@ -5,11 +5,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from batchwright import storage
-from batchwright.registry.catalog import catalog
-from batchwright.registry.components import Component
-from batchwright.registry.documents.loading import SpecSource, load
-from batchwright.registry.recipes import Recipes, read_recipes
-from batchwright.registry.stages import Stage
+from batchwright.specs.catalog import catalog
+from batchwright.specs.components import Component
+from batchwright.specs.documents.loading import SpecSource, load
+from batchwright.specs.recipes import Recipes, read_recipes
+from batchwright.specs.stages import Stage
 
 if TYPE_CHECKING:
     from batchwright.pipelines.pipeline import Pipeline

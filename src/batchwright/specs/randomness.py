@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from batchwright.data.batches import same
 from batchwright.data.draws import Draws
-from batchwright.registry.held_generators import HeldGenerators
+from batchwright.specs.held_generators import HeldGenerators
 
 Randomness = Literal["none", "generator", "draws", "globals"]
 """What a component draws from: nothing, an `rng` of either kind, or the global generators."""

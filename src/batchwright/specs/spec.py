@@ -25,7 +25,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from batchwright.followers.coordinates import Boxes, Keypoints
 from batchwright.followers.group import Masks
-from batchwright.registry.split_names import SPLIT_WORDS, Role
+from batchwright.specs.split_names import SPLIT_WORDS, Role
 
 Remainder = Literal["balance", "pad", "drop", "uneven"]
 

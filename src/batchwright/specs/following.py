@@ -11,8 +11,8 @@ from batchwright.followers.group import Followers, Masks
 from batchwright.followers.kind import Follower
 from batchwright.followers.loading import Loading
 from batchwright.followers.pictures import Mask
-from batchwright.registry.components import transform
-from batchwright.registry.stages import Stage, Stages
+from batchwright.specs.components import transform
+from batchwright.specs.stages import Stage, Stages
 
 Kinds = dict[str, Follower]
 

@@ -2,9 +2,9 @@
 
 from typing import Any, get_args
 
-from batchwright.registry.catalog import Entry, catalog
-from batchwright.registry.components import Kind
-from batchwright.registry.spec import ChoiceSpec, PipelineSpec
+from batchwright.specs.catalog import Entry, catalog
+from batchwright.specs.components import Kind
+from batchwright.specs.spec import ChoiceSpec, PipelineSpec
 
 _KINDS = {"ComponentSpec": "dataset", "TransformSpec": "transform"}
 

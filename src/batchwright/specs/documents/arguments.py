@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from batchwright.errors import nearest, suggest
-from batchwright.registry.documents.document import Document, KeyPath
+from batchwright.specs.documents.document import Document, KeyPath
 
 # What people carry over from DataLoader, and its place in a spec.
 _HABITS = {

@@ -11,8 +11,8 @@ from typing import Any
 from batchwright import storage
 from batchwright.data.texts import shared_folder
 from batchwright.errors import DataError
-from batchwright.registry.spec import escape
-from batchwright.registry.split_names import split_of
+from batchwright.specs.spec import escape
+from batchwright.specs.split_names import split_of
 
 Listing = dict[str, list[str]]
 

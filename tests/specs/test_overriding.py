@@ -3,8 +3,8 @@
 import pytest
 
 from batchwright import registry
-from batchwright.registry.documents.loading import load
-from batchwright.registry.documents.overriding import override
+from batchwright.specs.documents.loading import load
+from batchwright.specs.documents.overriding import override
 
 
 def validated(tmp_path, text, *settings):

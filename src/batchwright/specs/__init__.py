@@ -1,0 +1,1 @@
+"""Specs, components and their discovery. It imports neither torch nor a component."""
