@@ -9,12 +9,12 @@ from contextlib import contextmanager
 _POLL_SECONDS = 0.1
 
 
-class _Pools(threading.local):
+class _ThreadState(threading.local):
     given_up: tuple[threading.Event, ...] = ()
     """One event for this thread's pool, and one for each pool that waits for that."""
 
 
-_current = _Pools()
+_current = _ThreadState()
 
 
 @contextmanager
