@@ -1,15 +1,18 @@
 """A column with a mask for each object, whose moves wait as an image's do."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from batchwright.data.batches import describe, to_values
+from batchwright.data.buffers import Allocator
 from batchwright.data.column import Column, Selection
+from batchwright.data.forms import Form, Packed
 from batchwright.data.images import Images
 from batchwright.followers.moves import Crop, Mirror, Move, Resize, Sizes, Turn, Warp
 
@@ -84,6 +87,9 @@ class InstanceMasks(Column):
             part[:] = memory[at : at + part.size].reshape(part.shape)
         return stacks
 
+    def form(self) -> Form:
+        return _Deflated()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_parts, (self._cut_out(), self.counts, self.sizes, self._boxes())
 
@@ -98,6 +104,43 @@ class InstanceMasks(Column):
     def _cut_out(self) -> Images:
         left, top, right, bottom = self._boxes().T
         return self.planes.crop(top, left, bottom - top, right - left) if len(top) else self.planes
+
+
+@dataclass(frozen=True)
+class _Deflated(Form):
+    """A sample's boxes, and then what lies in each, through zlib.
+
+    A shape is the number of objects, the height, the width and the length in bytes.
+    """
+
+    def sizes(self, shapes: NDArray[np.int64]) -> Any:
+        return shapes[..., 3]
+
+    def pack(self, column: InstanceMasks, allocate: Allocator) -> Packed:
+        (levels, starts), boxes = column._cut_out().packed(), column._boxes().astype(np.int64)
+        edges = np.append(starts, len(levels))
+        values = [
+            zlib.compress(boxes[first:last].tobytes() + levels[edges[first] : edges[last]].data, 1)
+            for first, last in pairwise([0, *column.counts.cumsum().tolist()])
+        ]
+        lengths = np.array(list(map(len, values)))
+        memory = allocate(int(lengths.sum()))
+        memory[:] = np.frombuffer(b"".join(values), np.uint8)
+        shapes = np.column_stack((column.counts, column.sizes, lengths))
+        return Packed(memory, lengths.cumsum() - lengths, shapes)
+
+    def unpack(self, packed: Packed) -> InstanceMasks:
+        shapes = np.broadcast_to(packed.shapes, (len(packed.starts), 4))
+        boxes, planes = [], []
+        for start, (count, _, _, length) in zip(packed.starts, shapes.tolist(), strict=True):
+            value = zlib.decompress(packed.memory[start : start + length].data)
+            boxes.append(own := np.frombuffer(value, np.int64, 4 * count).reshape(-1, 4))
+            at = own.nbytes
+            for width, height in (own[:, 2:] - own[:, :2]).tolist():
+                planes.append(np.ndarray((height, width), np.uint8, value, at))
+                at += height * width
+        counts, sizes = shapes[:, 0].copy(), shapes[:, 1:3].copy()
+        return _from_parts(Images.of(planes), counts, sizes, np.concatenate(boxes))
 
 
 def _from_parts(parts: Images, counts: Any, sizes: Sizes, boxes: Any) -> InstanceMasks:
