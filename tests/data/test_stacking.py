@@ -17,8 +17,9 @@ def spec(**options):
 
 @pytest.mark.parametrize("fewer", [[], None, np.zeros((0, 2)), POINTS[:1]])
 def test_missing_key_points_are_refused_with_advice_that_works(fewer):
-    with pytest.raises(DataError, match=r"row of NaN.*`per_object: true`"):
-        registry.build(spec(), dataset=samples(POINTS, fewer)).batch(0)
+    for both in (samples(POINTS, fewer), samples(fewer, POINTS)):
+        with pytest.raises(DataError, match=r"row of NaN.*`per_object: true`"):
+            registry.build(spec(), dataset=both).batch(0)
     listed = registry.build(spec(per_object=True), dataset=samples(POINTS, fewer)).batch(0)
     assert [len(it) for it in listed["points"]] == [2, 0 if fewer is None else len(fewer)]
 

@@ -141,7 +141,8 @@ def _has_objects(column: Any) -> bool:
     column = column.examples if isinstance(column, Uneven) else column
     if isinstance(column, torch.Tensor):
         return False
-    first = to_values(take(column, slice(1)))[0]
+    if not len(first := to_values(take(column, slice(1)))[0]):  # No points fit either kind.
+        first = next(filter(len, to_values(column)), first)
     is_group = isinstance(first, list) and first and np.ndim(first[0]) > 1
     return bool(is_group or np.ndim(first) > 2)
 
