@@ -225,6 +225,19 @@ def test_the_way_back_clips_and_takes_category_ids(tmp_path):
         coco_results([predicted | {"labels": [2]}], batch, pipeline)
 
 
+@pytest.mark.parametrize(("format", "part"), [("torchvision", 1), ("detr", "labels")])
+def test_the_targets_stand_for_their_batch(tmp_path, format, part):
+    collate = {"type": "detection", "format": format}
+    pipeline = registry.build(
+        spec_of(write_coco(tmp_path), SQUARE, followers=FRAME, collate=collate)
+    )
+    batch = pipeline.batch(0)
+    found = [{"boxes": [[0, 0, 5, 5]], "labels": [1], "scores": [1]}] * len(batch[part])
+    rows = coco_results(found, batch[part], pipeline)
+    assert rows == coco_results(found, batch, pipeline)
+    assert rows[0]["category_id"] == {"torchvision": 0, "detr": 3}[format]
+
+
 def test_the_way_back_needs_a_frame(tmp_path):
     dataset = write_voc(tmp_path)
     with pytest.raises(bw.SpecError, match="frame: frame"):

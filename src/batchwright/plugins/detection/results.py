@@ -38,7 +38,8 @@ def coco_results(
 
     `predictions` has a dict for each sample of the batch: `boxes` as `xyxy` in the batch's pixels,
     `scores`, and `labels` numbered as the batch's are. A model that predicts the file's own ids
-    gives `category_ids` in their place. The split needs `followers: {frame: frame}`.
+    gives `category_ids` in their place. The split needs `followers: {frame: frame}`. A list of
+    targets may stand for its batch.
     """
     samples, first_label = _samples_of(batch)
     if len(predictions) != len(samples):
@@ -69,14 +70,18 @@ def _plain(value: Any) -> Any:
 
 def _samples_of(batch: Any) -> tuple[list[bw.Sample], int]:
     """What is needed of each sample, and the number that the batch's labels start at."""
-    is_pair = not isinstance(batch, Mapping)  # As for torchvision, whose label 0 is no object.
-    targets = batch[1] if is_pair else batch["labels"] if "pixel_values" in batch else None
+    if isinstance(batch, Mapping):
+        targets = batch["labels"] if "pixel_values" in batch else None
+    else:
+        targets = batch if isinstance(batch[0], Mapping) else batch[1]
+    # For torchvision, label 0 is no object.
+    first_label = int(targets is not None and "class_labels" not in targets[0])
     columns: Any = batch if targets is None else bw.to_batch(list(targets))
     for name, remedy in _NEEDED.items():
         if name not in columns:
             raise bw.SpecError(f"coco_results needs the field {name!r} in the batch. {remedy}.")
     rows = zip(*(map(_plain, columns[name]) for name in _NEEDED), strict=True)
-    return [dict(zip(_NEEDED, row, strict=True)) for row in rows], int(is_pair)
+    return [dict(zip(_NEEDED, row, strict=True)) for row in rows], first_label
 
 
 def _id_of(label: float, first: int, pipeline: "bw.Pipeline") -> int:
