@@ -139,3 +139,32 @@ def test_two_kinds_of_cpu_that_compile_at_once_each_get_their_own_code(folder):
         assert [it[1] for it in threads.map(lambda it: run(*it), machines)] == ["compiled"] * 2
     assert len(list(folder.rglob("outer*.code"))) == 2
     assert [run(*machine)[:2] for machine in machines] == [["2", "loaded"]] * 2
+
+
+BUILD = """
+import os, pathlib, time
+import numpy as np, psutil
+import batchwright as bw
+
+def rendering_is_compiled():
+    return any(pathlib.Path(os.environ["NUMBA_CACHE_DIR"]).rglob("render-*.code"))
+
+@bw.transform(whole_batch=True)
+def wait(batch, *, rng):
+    while not rendering_is_compiled() and psutil.Process().children():
+        time.sleep(0.05)
+    print(rendering_is_compiled())
+    return batch
+
+bw.registry.register(wait)
+arrays = {"type": "arrays", "tensors": {"image": np.zeros((2, 4, 4, 3), np.uint8)}}
+bw.registry.build({"dataset": arrays, "transforms": ["wait", "to_tensor"]})
+print(len(psutil.Process().children()))
+"""
+
+
+@pytest.mark.slow
+def test_a_second_process_compiles_the_usual_kernels_and_ends_with_build(folder):
+    was_compiled_aside, *_, children = run("-c", BUILD)
+    assert (was_compiled_aside, children) == ("True", "0")
+    assert len(list(folder.rglob("render-*.code"))) == 1

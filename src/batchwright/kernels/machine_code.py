@@ -31,6 +31,7 @@ from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 from batchwright.kernels.digest import digest_of
+from batchwright.precompiling import before_compiling
 
 _TOOLS = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -53,6 +54,7 @@ class MachineCode(FunctionCache):  # type: ignore[misc]
             if os.path.exists(path := self._path(signature)):
                 return compile(signature)
             _say_why_it_takes_long()
+            before_compiling.get()()
             with _first_or_after(path.with_suffix(".lock")), _collector_paused():
                 return compile(signature)
 

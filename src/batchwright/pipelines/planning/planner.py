@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from batchwright import precompiling
 from batchwright.data.buffers import Buffers
 from batchwright.data.encoded import Encoded
 from batchwright.data.texts import Texts
@@ -38,6 +39,7 @@ from batchwright.specs.stages import Stage
 
 
 @without_torch_modes
+@precompiling.aside("batchwright.data.images")
 def make_plan(recipe: Recipe, index: Index, first: Schedule) -> tuple[Plan, list[Finding]]:
     settings = recipe.settings
     _check_partners(recipe)
