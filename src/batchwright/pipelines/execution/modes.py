@@ -22,7 +22,7 @@ _JOB_SECONDS = 0.025
 _JOB_SAMPLES = 1 << 15
 # Inline jobs are rendered a step at a time, so most of their bytes never exist at once.
 # As floats, 64 MB is what `Sliced` takes in one go; a larger job would cost it an extra pass.
-_JOB_BYTES: dict[Mode, int] = {"inline": 64 << 20, "threads": 32 << 20, "processes": 16 << 20}
+_JOB_BYTES: dict[Mode, int] = {"inline": 64 << 20, "threads": 64 << 20, "processes": 16 << 20}
 # Warm episodes are not sliced, and drawing them costs much for each job and little for each step.
 _WARM_EPISODE_JOBS = 4
 _CALLERS_THREAD: tuple[Mode, str] = ("inline", "another loader decides how it runs")
