@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import deque
 from functools import partial
 
 import inputs
@@ -12,6 +13,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 
 from batchwright import registry
+from batchwright.pipelines.system.machine import Placement
 
 EPISODES = 100
 CORES = os.cpu_count()
@@ -98,6 +100,14 @@ def warm_pipeline(*shape):
 
 def ours(*shape, adapt=lambda pipeline: pipeline):
     return rate(adapt(warm_pipeline(*shape)), EPISODES)
+
+
+def drawn_beforehand(*shape):
+    """The limit: only the floats are written and wrapped in tensors."""
+    pipeline = warm_pipeline(*shape)
+    epochs = (pipeline.runtime.scheduler.schedule(at, 0, Placement()) for at in range(10))
+    drawn = [pipeline.plan.prepare(it.job(range(EPISODES)))[0] for it in epochs]
+    return rate(drawn, 10 * EPISODES, lambda chunk: deque(pipeline.plan.collate(chunk), 0))
 
 
 def cold(make):
@@ -278,7 +288,7 @@ def _warm(shape, target=None, *others):
         f"Omniglot {shape[0]}-way {shape[1]}+{shape[2]}",
         "episodes/s",
         partial(ours, *shape),
-        [peer, *others],
+        [peer, *others, Peer("its own collate alone", [partial(drawn_beforehand, *shape)])],
     )
 
 
