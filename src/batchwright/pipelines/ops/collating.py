@@ -25,7 +25,8 @@ from batchwright.pipelines.ops.device import Destination
 from batchwright.specs import randomness
 from batchwright.specs.stages import Stage
 
-_LEVELS_IN_A_RUN = 1 << 17  # As floats they stay in a core's own cache.
+_BYTES_IN_A_RUN = 2 << 20  # Larger runs push each other out of the CPU's cache.
+_FEWEST_STEPS_IN_A_RUN = 4
 
 
 @dataclass(frozen=True)
@@ -99,10 +100,7 @@ class Collate:
             return lambda start, stop: images[start:stop]
         size = math.prod(group)
         if is_lazy or not (converter and images.is_float):
-            render = images.stacker(self.buffers, group)
-            if not isinstance(images, Images):  # Masks, which are widened as they are drawn.
-                return render
-            return _in_runs(render, len(images) // size, size * int(images[:1].shapes.prod()))
+            return _in_runs(images.stacker(self.buffers, group), len(images) // size)
         return lambda start, stop: converter.convert(images[start * size : stop * size]).unflatten(
             0, (-1, *group)
         )
@@ -120,15 +118,17 @@ class Collate:
         return stack(value.stacker(self.buffers)(0, len(value)))
 
 
-def _in_runs(render: Cutter, count: int, levels_each: int) -> Cutter:
+def _in_runs(render: Cutter, count: int) -> Cutter:
     """Render tiny steps several at a time: the call would cost as much as their pixels."""
-    most, first, last = _LEVELS_IN_A_RUN // levels_each, 0, -1
+    most, first, last = 0, 0, -1
     run: Any = None
 
     def cut(start: int, stop: int) -> Any:
-        nonlocal first, last, run
-        if 2 * (stop - start) > most:
-            return render(start, stop)
+        nonlocal most, first, last, run
+        if _FEWEST_STEPS_IN_A_RUN * (stop - start) >= most:
+            alone = render(start, stop)
+            most = _BYTES_IN_A_RUN * len(alone) // max(alone.nbytes, 1)
+            return alone
         if start < first or stop > last:
             first, last, run = start, min(start + most, count), None
             run = render(first, last)

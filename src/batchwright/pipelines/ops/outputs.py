@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 from batchwright.errors import BatchwrightError
 from batchwright.pipelines.ops.chunk import Chunk, Op
 from batchwright.pipelines.sampling.order import Job
-from batchwright.pipelines.system.torch_modes import without_torch_modes
 
 
 class Collated(NamedTuple):
@@ -27,7 +26,6 @@ class Failed(NamedTuple):
 Output = Chunk | Collated | Skipped | Failed
 
 
-@without_torch_modes
 def attempt(op: Op, given: Chunk | Failed) -> Chunk | Failed:
     if isinstance(given, Failed):
         return given
