@@ -36,7 +36,7 @@ def sweep(pipeline: Pipeline, function: Callable[[Chunk], Any], advance: Progres
     is_alone = plan.costs.needs_own_process or plan.costs.fills_in_own_process
     threads = 1 if is_alone else machine.cores()
     for count, result in in_threads(
-        visit, range(0, len(rows), _ROWS_PER_JOB), threads, 2 * threads, None
+        visit, range(0, len(rows), _ROWS_PER_JOB), threads, 2 * threads, None, index.name_of
     ):
         advance(count)
         yield result

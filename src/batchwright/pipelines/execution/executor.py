@@ -6,6 +6,7 @@ import pickle
 import weakref
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,7 +20,7 @@ from batchwright.pipelines.planning.plan import Plan
 from batchwright.pipelines.planning.skipping import innermost
 from batchwright.pipelines.sampling.order import Job, Schedule
 from batchwright.pipelines.system.machine import jobs_in_flight, worker_count
-from batchwright.pipelines.system.threads import in_threads
+from batchwright.pipelines.system.threads import Threads, in_threads
 from batchwright.specs.held_generators import is_users
 from batchwright.specs.stages import Stage
 
@@ -50,8 +51,9 @@ class Executor:
                 outputs = self._in_threads(jobs, destination)
             else:
                 outputs = self._in_processes(jobs, destination)
-            with closing(jobs), closing(outputs):
-                yield from plan.deliver(outputs, skipped, destination)
+            with closing(jobs), closing(outputs), closing(Threads(1)) as spare:
+                collate = replace(plan.collate, spare=spare if queue.has_spare_core else None)
+                yield from replace(plan, collate=collate).deliver(outputs, skipped, destination)
 
     def close(self) -> None:
         if idle := _idle.pop(self, None):
@@ -90,6 +92,7 @@ class Executor:
                 threads,
                 threads + 1,
                 plan.loader.timeout,
+                plan.index.name_of,
             )
             with closing(_flattened(finished)) as outputs:
                 for output in outputs:

@@ -18,6 +18,7 @@ Mode = Literal["inline", "threads", "processes"]
 _WORTH_PROCESSES_SECONDS = 0.1  # Of Python in an epoch; starting workers takes about half that.
 _WORTH_THREADS_BYTES = 4 << 20  # In a step; less is done sooner than it is handed over.
 _WORTH_THREADS_SECONDS = 0.0005
+_WORTH_A_SPARE_THREAD_BYTES = 32 << 20  # In a pass; less is done before the thread has paid off.
 _JOB_SECONDS = 0.025
 _JOB_SAMPLES = 1 << 15
 # Inline jobs are rendered a step at a time, so most of their bytes never exist at once.
@@ -50,6 +51,13 @@ class JobQueue:
             self._witnesses = plan.rows_of(schedule.job(spread.tolist()))
         self._inline_only = inline_only
         self.steps, self.choice = steps, self._choose()
+
+    @property
+    def has_spare_core(self) -> bool:
+        """Whether a second thread should render some of the steps that run inline."""
+        size = self._plan.costs.bytes_out * self._samples_per_step * len(self.steps)
+        is_long = self.choice.mode == "inline" and size > _WORTH_A_SPARE_THREAD_BYTES
+        return is_long and worker_count(self._plan.loader) > 1
 
     def jobs(self) -> Generator[Job, None, None]:
         """Give jobs until another mode would be better."""

@@ -22,11 +22,10 @@ from batchwright.followers.widening import WideMasks
 from batchwright.pipelines.ops.chunk import Chunk
 from batchwright.pipelines.ops.containers import map_leaves
 from batchwright.pipelines.ops.device import Destination
+from batchwright.pipelines.ops.runs import in_runs
+from batchwright.pipelines.system.threads import Threads
 from batchwright.specs import randomness
 from batchwright.specs.stages import Stage
-
-_BYTES_IN_A_RUN = 2 << 20  # Larger runs push each other out of the CPU's cache.
-_FEWEST_STEPS_IN_A_RUN = 4
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,8 @@ class Collate:
     stage: Stage
     seed: int
     buffers: Buffers
+    spare: Threads | None = None
+    """A thread that may render some of the steps."""
 
     def __call__(self, chunk: Chunk, destination: Destination | None = None) -> Iterator[Any]:
         """Give the batches one by one, so that each is still in the CPU's cache when it is used."""
@@ -100,7 +101,7 @@ class Collate:
             return lambda start, stop: images[start:stop]
         size = math.prod(group)
         if is_lazy or not (converter and images.is_float):
-            return _in_runs(images.stacker(self.buffers, group), len(images) // size)
+            return in_runs(images.stacker(self.buffers, group), len(images) // size, self.spare)
         return lambda start, stop: converter.convert(images[start * size : stop * size]).unflatten(
             0, (-1, *group)
         )
@@ -116,25 +117,6 @@ class Collate:
         if converter and value.is_float and value.is_uniform:
             return converter.convert(value)
         return stack(value.stacker(self.buffers)(0, len(value)))
-
-
-def _in_runs(render: Cutter, count: int) -> Cutter:
-    """Render tiny steps several at a time: the call would cost as much as their pixels."""
-    most, first, last = 0, 0, -1
-    run: Any = None
-
-    def cut(start: int, stop: int) -> Any:
-        nonlocal most, first, last, run
-        if _FEWEST_STEPS_IN_A_RUN * (stop - start) >= most:
-            alone = render(start, stop)
-            most = _BYTES_IN_A_RUN * len(alone) // max(alone.nbytes, 1)
-            return alone
-        if start < first or stop > last:
-            first, last, run = start, min(start + most, count), None
-            run = render(first, last)
-        return run[start - first : stop - first]
-
-    return cut
 
 
 def _is_on_host(data: Any) -> bool:
