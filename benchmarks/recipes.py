@@ -51,7 +51,6 @@ def as_a_stage(root, make_transform, **more):
         "transforms": ["load_images", make_transform()],
         "sampler": "random",
         "batch_size": 64,
-        "loader": {"persistent_workers": True},  # As the peer has.
     }
     pipeline = registry.build(spec | more)
     return rate(pipeline, pipeline.state_dict()["samples"], warm_epochs=1)

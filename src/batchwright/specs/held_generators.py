@@ -136,7 +136,7 @@ def _entries(value: Any) -> Any:
 def _parts(value: Any) -> Iterable[Any]:
     kind: Any = type(value)
     if issubclass(kind, type):
-        return _class_attributes(value) if is_users(value) else _library_attributes(value)
+        return _class_attributes(value) if _is_users(value) else _library_attributes(value)
     if kind is FunctionType:
         return _used_by(value)
     if kind in (MethodType, BuiltinMethodType):
@@ -184,10 +184,10 @@ def _used_by(function: FunctionType) -> list[Any]:
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # It is not set yet.
             parts.append(cell.cell_contents)
-    if is_users(function):
+    if _is_users(function):
         names = _names_in(function.__code__)
         named = [function.__globals__.get(name) for name in names]
-        modules = [it for it in named if type(it) is ModuleType and is_users(it)]
+        modules = [it for it in named if type(it) is ModuleType and _is_users(it)]
         parts += *named, *(vars(module).get(name) for module in modules for name in names)
     return parts
 
@@ -198,7 +198,7 @@ def _names_in(code: CodeType) -> tuple[str, ...]:
     return *code.co_names, *inner
 
 
-def is_users(value: Callable[..., Any] | ModuleType) -> bool:
+def _is_users(value: Callable[..., Any] | ModuleType) -> bool:
     """Whether it is defined outside the installed libraries, whose code is too much to follow."""
     return _is_users_module(value.__name__ if type(value) is ModuleType else value.__module__)
 

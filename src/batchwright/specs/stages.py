@@ -50,6 +50,9 @@ class Stage(partial[Any]):
 
     @cached_property
     def traits(self) -> Traits:
+        return self.current_traits()
+
+    def current_traits(self) -> Traits:
         """The component's, as its arguments and the stages inside it change them."""
         refine = self.func.refine
         own = replace(self.func.traits, **refine(self.keywords)) if refine else self.func.traits

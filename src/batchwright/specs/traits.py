@@ -29,6 +29,8 @@ class Traits:
     """It takes and returns a `Batch` of columns, and its `rng` is a `Draws`."""
     releases_gil: bool = False
     """It spends its time outside Python, so threads can run it."""
+    self_contained: bool = False
+    """Like a pure one, it reads no variable that the user may change, so workers can be kept."""
     needs: FieldKind | None = None
     """What its field must hold."""
     gives: FieldKind | None = None

@@ -12,6 +12,7 @@ import pytest
 import torch
 from support import assert_same, folder_spec, ids, numbers_spec, python
 from torch.utils.data import get_worker_info
+from torchvision import transforms as T
 
 import batchwright as bw
 from batchwright import registry
@@ -114,6 +115,40 @@ def test_a_global_variable_that_changes_between_epochs_changes_in_the_workers():
             assert {int(it) for batch in pipeline for it in batch["strength"]} == {
                 *SCHEDULE.values()
             }
+
+
+def brighten(image):
+    return image + SCHEDULE["strength"]
+
+
+def test_a_librarys_transform_keeps_its_workers_until_it_holds_the_users_code(children, photos):
+    flip = pytest.importorskip("albumentations").HorizontalFlip()
+    compose = T.Compose([T.RandomResizedCrop(4), T.ToTensor()])
+    erasing = {"type": "torchvision", "name": "RandomErasing"}
+    with registry.build(
+        folder_spec(photos, ["load_images", flip, compose, erasing], loader=FORK)
+    ) as made:
+        list(made)
+        workers = pids(children)
+        list(made)
+        assert workers == pids(children) != set()
+        compose.transforms.append(T.Lambda(brighten))
+        for SCHEDULE["strength"] in (10, 20):
+            assert {int(batch["image"].max()) // 10 for batch in made} == {
+                SCHEDULE["strength"] / 10
+            }
+
+
+@bw.transform(self_contained=True)
+def add_noise(sample, *, rng):
+    return {**sample, "noise": rng.random()}
+
+
+@pytest.mark.parametrize(("stage", "is_declared"), [(add_noise, True), (add_strength, False)])
+def test_only_a_declared_stage_keeps_its_workers(children, stage, is_declared):
+    with registry.build(numbers_spec(4, transforms=[stage], loader=FORK)) as pipeline:
+        list(pipeline)
+        assert bool(children()) == is_declared
 
 
 @bw.transform

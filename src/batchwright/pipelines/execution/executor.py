@@ -21,7 +21,6 @@ from batchwright.pipelines.planning.skipping import innermost
 from batchwright.pipelines.sampling.order import Job, Schedule
 from batchwright.pipelines.system.machine import jobs_in_flight, worker_count
 from batchwright.pipelines.system.threads import Threads, in_threads
-from batchwright.specs.held_generators import is_users
 from batchwright.specs.stages import Stage
 
 _WORKERS_PER_THREAD = 4  # Making floats of their pixels is much less work than decoding them.
@@ -126,12 +125,9 @@ def _flattened(results: Generator[list[Output], None, None]) -> Generator[Output
                 )
 
 
-def _may_read_users_globals(stage: Stage) -> bool:
-    """A pure stage promises not to, and a library's stage that draws from `rng` has none."""
-    return any(
-        not it.traits.pure and (it.traits.may_use_global_generators or is_users(it.func.function))
-        for it in stage.walk()
-    )
+def _is_self_contained(stage: Stage) -> bool:
+    """The traits are worked out anew, since an argument may have been changed in place."""
+    return all(it.pure or it.self_contained for it in map(Stage.current_traits, stage.walk()))
 
 
 def _digest_of_stages(plan: Plan) -> bytes | None:
@@ -143,7 +139,7 @@ def _digest_of_stages(plan: Plan) -> bytes | None:
     stages = [op.stage for op in innermost(plan.ops) if isinstance(op, Apply)]
     stages.append(plan.collate.stage)
     # So may the global variables that a stage reads. Only a fork would inherit their new values.
-    if start_method(plan.loader) == "fork" and any(map(_may_read_users_globals, stages)):
+    if start_method(plan.loader) == "fork" and not all(map(_is_self_contained, stages)):
         return None
     digest = hashlib.blake2b()
     with suppress(Exception):

@@ -14,7 +14,9 @@ from batchwright.plugins.collates.joining import default, require_fields
 from batchwright.plugins.transforms.fields import one_hot_rows
 from batchwright.plugins.types import Probability
 
-_mixing = bw.collate(whole_batch=True, releases_gil=True, training_only=True, lazy_images=True)
+_mixing = bw.collate(
+    whole_batch=True, releases_gil=True, self_contained=True, training_only=True, lazy_images=True
+)
 
 
 @_mixing

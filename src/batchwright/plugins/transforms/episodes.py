@@ -29,7 +29,9 @@ def _names_of_kept(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {"renames": {name: [f"{name}_s", f"{name}_q"] for name in arguments["keep"]}}
 
 
-@bw.transform(picks=True, per_image=False, releases_gil=True, refine=_names_of_kept)
+@bw.transform(
+    picks=True, per_image=False, releases_gil=True, self_contained=True, refine=_names_of_kept
+)
 def extract_episode(
     classes: bw.Batch,
     *,

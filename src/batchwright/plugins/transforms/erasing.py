@@ -7,12 +7,13 @@ import numpy as np
 from pydantic import Field
 
 import batchwright as bw
+from batchwright.plugins.transforms.decorators import on_columns
 from batchwright.plugins.types import Probability, Range, UnsignedRange
 
 _ATTEMPTS = 10
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="tensor", moves_pixels=False)
+@on_columns(needs="tensor", moves_pixels=False)
 def random_erasing(
     batch: bw.Batch,
     *,

@@ -8,10 +8,9 @@ import numpy as np
 from pydantic import Field
 
 import batchwright as bw
+from batchwright.plugins.transforms.decorators import pure_on_columns
 
-_on_fields = partial(
-    bw.transform, pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, cheap=True
-)
+_on_fields = partial(pure_on_columns, cheap=True)
 _USUAL_PARTS = ["image", "label"]
 
 

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, ValidationInfo
 
 import batchwright as bw
 from batchwright.plugins.datasets.class_lists import class_rotation
+from batchwright.plugins.transforms.decorators import pure_on_pixels
 from batchwright.plugins.transforms.pixels.warping import rotation
 from batchwright.plugins.types import (
     LARGEST_SIDE,
@@ -27,13 +28,7 @@ def _one_way(size: Size | None, info: ValidationInfo) -> Size | None:
     return size
 
 
-@bw.transform(
-    pure=True,
-    version=1,
-    reads=(),
-    whole_batch=True,
-    releases_gil=True,
-    needs="pixels",
+@pure_on_pixels(
     known_as=("resize", "Resize", "RandomShortestSize"),
     refine=lambda given: uses_named_fields(given) | {"pure": not given["sizes"]},
 )
@@ -96,18 +91,7 @@ def within(sizes: Any, max_size: int | None) -> Any:
     return np.where(longer > max_size, np.maximum(max_size * sizes // longer, 1), sizes)
 
 
-@bw.transform(
-    pure=True,
-    version=1,
-    reads=(),
-    whole_batch=True,
-    releases_gil=True,
-    cheap=True,
-    needs="pixels",
-    name="pad",
-    refine=uses_named_fields,
-    known_as=("PadIfNeeded",),
-)
+@pure_on_pixels(cheap=True, name="pad", refine=uses_named_fields, known_as=("PadIfNeeded",))
 def pad_image(
     batch: bw.Batch,
     *,
@@ -131,15 +115,7 @@ def pad_image(
     return followers.move(batch, field, bw.Crop(-top, -left, height, width, fill))
 
 
-@bw.transform(
-    pure=True,
-    version=1,
-    reads=(),
-    whole_batch=True,
-    releases_gil=True,
-    needs="pixels",
-    refine=uses_named_fields,
-)
+@pure_on_pixels(refine=uses_named_fields)
 def center_crop(
     batch: bw.Batch,
     *,
@@ -155,16 +131,7 @@ def center_crop(
     return followers.move(batch, field, bw.Crop(top, left, height, width, fill))
 
 
-@bw.transform(
-    pure=True,
-    version=1,
-    reads=(),
-    whole_batch=True,
-    releases_gil=True,
-    needs="pixels",
-    refine=uses_named_fields,
-    known_as=("LetterBox",),
-)
+@pure_on_pixels(refine=uses_named_fields, known_as=("LetterBox",))
 def letterbox(
     batch: bw.Batch,
     *,
@@ -192,7 +159,7 @@ def _centred(spare: Any) -> Any:
     return np.where(spare < 0, -(-spare // 2), np.rint(spare / 2)).astype(np.int64)
 
 
-@bw.transform(pure=True, version=1, reads=(), whole_batch=True, releases_gil=True, needs="pixels")
+@pure_on_pixels
 def rotate(
     batch: bw.Batch,
     *,

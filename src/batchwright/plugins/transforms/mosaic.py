@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field
 
 import batchwright as bw
 from batchwright import compiled
+from batchwright.plugins.transforms.decorators import on_pixels
 from batchwright.plugins.transforms.geometry import times
 from batchwright.plugins.types import Level, Probability, Range, Side, between
 
@@ -17,13 +18,7 @@ _ENDS_AT_CENTRE = np.array([[1, 1], [1, 0], [0, 1], [0, 0]])
 _LEAST_SIDE, _MOST_ASPECT, _LEAST_SHARE = 2, 100, 0.1
 
 
-@bw.transform(
-    whole_batch=True,
-    releases_gil=True,
-    needs="pixels",
-    known_as=("Mosaic",),
-    refine=lambda given: {"pool": given["pool"]},
-)
+@on_pixels(known_as=("Mosaic",), refine=lambda given: {"pool": given["pool"]})
 def mosaic(
     batch: bw.Batch,
     *,

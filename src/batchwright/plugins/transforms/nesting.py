@@ -8,13 +8,14 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt
 
 import batchwright as bw
+from batchwright.plugins.transforms.decorators import on_columns, pure_on_columns
 from batchwright.plugins.transforms.pixels import grayscale
 from batchwright.plugins.types import Probability
 
 NoStages = Annotated[bw.Nested, Field(validate_default=True)]
 
 
-@bw.transform(nests=True, chooses=True, whole_batch=True, releases_gil=True, cheap=True)
+@on_columns(nests=True, chooses=True, cheap=True)
 def random_apply(
     batch: bw.Batch,
     *,
@@ -30,14 +31,7 @@ def random_apply(
     return _keeping_channels(batch, _route(batch, rng, rng.random() >= p, [transforms, otherwise]))
 
 
-@bw.transform(
-    nests=True,
-    chooses=True,
-    whole_batch=True,
-    releases_gil=True,
-    cheap=True,
-    known_as=("random_choice", "RandomChoice"),
-)
+@on_columns(nests=True, chooses=True, cheap=True, known_as=("random_choice", "RandomChoice"))
 def one_of(
     batch: bw.Batch,
     *,
@@ -63,11 +57,9 @@ def _not_empty(epochs: tuple[int, int | None]) -> tuple[int, int | None]:
     return epochs
 
 
-@bw.transform(
+@on_columns(
     nests=True,
     by_epoch=True,
-    whole_batch=True,
-    releases_gil=True,
     cheap=True,
     refine=lambda given: {"changes_at": [it for it in given["epochs"] if it]},
 )
@@ -89,7 +81,7 @@ def during(
     return (transforms if is_on else otherwise)(batch, rng)
 
 
-@bw.transform(nests=True, by_role=True, whole_batch=True, releases_gil=True)
+@on_columns(nests=True, by_role=True)
 def support_query(
     batch: bw.Batch,
     *,
@@ -140,17 +132,7 @@ def _suffixes(field: str, followers: bw.Followers) -> dict[str, str]:
     return {field: "", **{name: f"_{name}" for name in followers.fields}}
 
 
-@bw.transform(
-    refine=_names_of_views,
-    nests=True,
-    pure=True,
-    version=1,
-    reads=(),
-    whole_batch=True,
-    releases_gil=True,
-    cheap=True,
-    moves_pixels=False,
-)
+@pure_on_columns(refine=_names_of_views, nests=True, cheap=True, moves_pixels=False)
 def views(
     batch: bw.Batch,
     *,

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import AfterValidator, NonNegativeFloat
 
 import batchwright as bw
+from batchwright.plugins.transforms.decorators import on_pixels
 from batchwright.plugins.transforms.pixels.warping import rotation
 from batchwright.plugins.types import (
     Level,
@@ -28,7 +29,7 @@ def _above_zero(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="pixels")
+@on_pixels
 def random_crop(
     batch: bw.Batch,
     *,
@@ -56,7 +57,7 @@ def random_crop(
     return followers.move(batch, field, bw.Crop(y, x, height, width, fill))
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="pixels")
+@on_pixels
 def random_resized_crop(
     batch: bw.Batch,
     *,
@@ -94,12 +95,7 @@ def _random_box(
     return top, left, height, width
 
 
-@bw.transform(
-    whole_batch=True,
-    releases_gil=True,
-    needs="pixels",
-    known_as=("flip", "horizontal_flip", "random_horizontal_flip", "RandomHorizontalFlip"),
-)
+@on_pixels(known_as=("flip", "horizontal_flip", "random_horizontal_flip", "RandomHorizontalFlip"))
 def random_flip(
     batch: bw.Batch,
     *,
@@ -115,7 +111,7 @@ def random_flip(
     return followers.move(batch, field, bw.Mirror(chosen), *turns)
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="pixels", known_as=("RandomRotate90",))
+@on_pixels(known_as=("RandomRotate90",))
 def random_quarter_turn(
     batch: bw.Batch,
     *,
@@ -128,7 +124,7 @@ def random_quarter_turn(
     return followers.move(batch, field, bw.Turn(rng.integers(4) * (rng.random() < p)))
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="pixels")
+@on_pixels
 def random_rotation(
     batch: bw.Batch,
     *,

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import AfterValidator, Field, PositiveFloat
 
 import batchwright as bw
+from batchwright.plugins.transforms.decorators import pure_on_columns, pure_on_pixels
 from batchwright.plugins.transforms.raw import in_pixel_type
 from batchwright.plugins.types import uses_named_fields
 
@@ -16,16 +17,7 @@ def _apart(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
-@bw.transform(
-    pure=True,
-    version=1,
-    reads=(),
-    whole_batch=True,
-    releases_gil=True,
-    gives="pixels",
-    moves_pixels=False,
-    refine=uses_named_fields,
-)
+@pure_on_columns(gives="pixels", moves_pixels=False, refine=uses_named_fields)
 def to_pixels(
     batch: bw.Batch, *, channels: Literal["first", "last"], field: str = "image"
 ) -> bw.Batch:
@@ -39,17 +31,7 @@ def to_pixels(
     return {**batch, field: bw.Images.of(list(map(in_pixel_type, arrays)))}
 
 
-@bw.transform(
-    pure=True,
-    version=1,
-    reads=(),
-    whole_batch=True,
-    releases_gil=True,
-    cheap=True,
-    needs="pixels",
-    gives="tensor",
-    moves_pixels=False,
-)
+@pure_on_pixels(cheap=True, gives="tensor", moves_pixels=False)
 def to_tensor(
     batch: bw.Batch,
     *,
@@ -72,12 +54,7 @@ def to_tensor(
     return {**batch, field: convert(batch[field]), **followers.to_tensors(batch, convert)}
 
 
-@bw.transform(
-    pure=True,
-    version=1,
-    reads=(),
-    whole_batch=True,
-    releases_gil=True,
+@pure_on_columns(
     cheap=True,
     needs="tensor",
     moves_pixels=False,

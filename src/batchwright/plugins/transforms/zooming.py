@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 from pydantic import AfterValidator, Field
 
 import batchwright as bw
+from batchwright.plugins.transforms.decorators import on_pixels
 from batchwright.plugins.types import Level, Probability, Range, UnsignedRange, between
 
 _MOST_ROUNDS = 64  # A sample for which no crop has been found by then stays whole.
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="pixels", known_as=("RandomZoomOut",))
+@on_pixels(known_as=("RandomZoomOut",))
 def random_zoom_out(
     batch: bw.Batch,
     *,
@@ -30,7 +31,7 @@ def random_zoom_out(
     return followers.move(batch, field, bw.Crop(-top, -left, canvas[:, 0], canvas[:, 1], fill))
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="pixels", known_as=("RandomIoUCrop",))
+@on_pixels(known_as=("RandomIoUCrop",))
 def random_iou_crop(
     batch: bw.Batch,
     *,

@@ -14,6 +14,7 @@ import numpy as np
 
 import batchwright as bw
 from batchwright.plugins.transforms.libraries.callables import may_move, transformed, with_targets
+from batchwright.plugins.transforms.libraries.trees import is_all_from_libraries
 from batchwright.plugins.transforms.libraries.vision_steps import V2
 from batchwright.plugins.vision import find_class
 
@@ -49,7 +50,10 @@ Maker = Callable[[str, dict[str, Any]], Any]
 def _traits(make: Maker, arguments: Mapping[str, Any]) -> dict[str, Any]:
     with suppress(Exception):  # The first call reports it, with the stage's place.
         spec = {key: it for key, it in arguments.items() if key not in ("field", "followers")}
-        return {"moves_pixels": may_move(_built(make, spec))}
+        return {
+            "moves_pixels": may_move(_built(make, spec)),
+            "self_contained": is_all_from_libraries(spec),
+        }
     return {}
 
 

@@ -10,7 +10,7 @@ import batchwright as bw
 from batchwright.plugins.transforms.libraries import albumentations_steps, vision_steps
 from batchwright.plugins.transforms.libraries.albumentations_steps import without_lone_channel
 from batchwright.plugins.transforms.libraries.carried import Carried
-from batchwright.plugins.transforms.libraries.trees import is_from, leaves
+from batchwright.plugins.transforms.libraries.trees import is_all_from_libraries, is_from, leaves
 from batchwright.plugins.types import Function
 
 _VIEWED_AS = {"1": "L", "P": "RGB"}  # Their stored values are not levels.
@@ -28,6 +28,7 @@ def _traits(arguments: Mapping[str, Any]) -> dict[str, Any]:
     function = arguments["function"]
     return {
         "moves_pixels": arguments["followers"].own_masks != [] and may_move(function),
+        "self_contained": is_all_from_libraries(function),
         "hint": "End the Compose with ToTensorV2, which puts the channels first."
         * is_from(function, "albumentations"),
     }

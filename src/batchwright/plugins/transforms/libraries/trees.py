@@ -1,8 +1,13 @@
 """A transform and the transforms inside it."""
 
+import pickle
 from collections.abc import Callable, Iterator
 from copy import copy
+from types import SimpleNamespace
 from typing import Any
+
+_LIBRARIES = ["albumentations", "timm", "torchvision", "torch", "numpy", "PIL"]
+_THEIR_PARTS = ["builtins", "collections", "copyreg", "enum", "functools", "random"]
 
 
 def is_from(value: Any, *modules: str) -> bool:
@@ -36,3 +41,20 @@ def with_steps(transform: Any, step: Callable[[Any], Any], **attributes: Any) ->
         return step(transform)
     steps = [with_steps(part, step, **attributes) for part in parts]
     return with_attributes(transform, transforms=steps, **attributes)
+
+
+def is_all_from_libraries(value: Any) -> bool:
+    """Whether it holds no class or function of the user's, at any depth."""
+    try:
+        _LibraryPickler(SimpleNamespace(write=id), 5).dump(value)
+    except Exception:
+        return False
+    return True
+
+
+class _LibraryPickler(pickle.Pickler):
+    def reducer_override(self, part: Any) -> Any:
+        module = getattr(part, "__module__", None) or type(part).__module__
+        if module.partition(".")[0] not in _LIBRARIES + _THEIR_PARTS:
+            raise pickle.PicklingError
+        return NotImplemented

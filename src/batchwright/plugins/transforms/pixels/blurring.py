@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 import batchwright as bw
+from batchwright.plugins.transforms.decorators import on_pixels
 from batchwright.plugins.types import LARGEST_SIDE, Probability, Range, Side
 
 
@@ -25,7 +26,7 @@ Sigma = Annotated[float, Field(gt=0, le=_WIDEST)] | Annotated[Range, AfterValida
 OddSide = Annotated[Side, AfterValidator(_odd)]
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="pixels", moves_pixels=False)
+@on_pixels(moves_pixels=False)
 def gaussian_blur(
     batch: bw.Batch,
     *,

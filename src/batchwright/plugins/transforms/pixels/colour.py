@@ -6,12 +6,13 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat
 
 import batchwright as bw
+from batchwright.plugins.transforms.decorators import on_pixels, pure_on_pixels
 from batchwright.plugins.types import Level, Probability, Range, UnsignedRange
 
 Strength = NonNegativeFloat | UnsignedRange
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="pixels", moves_pixels=False)
+@on_pixels(moves_pixels=False)
 def color_jitter(
     batch: bw.Batch,
     *,
@@ -41,13 +42,7 @@ def color_jitter(
     return {**batch, field: jitter(images, orders, amounts, where=chosen)}
 
 
-@bw.transform(
-    whole_batch=True,
-    releases_gil=True,
-    needs="pixels",
-    moves_pixels=False,
-    known_as=("RandomPhotometricDistort",),
-)
+@on_pixels(moves_pixels=False, known_as=("RandomPhotometricDistort",))
 def photometric_distort(
     batch: bw.Batch,
     *,
@@ -75,9 +70,7 @@ def photometric_distort(
     return {**batch, field: distort(images, orders, amounts, channels, where=is_on.any(axis=1))}
 
 
-@bw.transform(
-    whole_batch=True, releases_gil=True, needs="pixels", moves_pixels=False, known_as=("RandomHSV",)
-)
+@on_pixels(moves_pixels=False, known_as=("RandomHSV",))
 def random_hsv(
     batch: bw.Batch,
     *,
@@ -97,15 +90,7 @@ def random_hsv(
     return {**batch, field: change_hsv(grey_or_rgb(batch[field]), amounts)}
 
 
-@bw.transform(
-    pure=True,
-    version=1,
-    reads=(),
-    whole_batch=True,
-    releases_gil=True,
-    needs="pixels",
-    moves_pixels=False,
-)
+@pure_on_pixels(moves_pixels=False)
 def grayscale(batch: bw.Batch, *, channels: Literal[1, 3] = 1, field: str = "image") -> bw.Batch:
     """Keep only the luma (ITU-R 601), in one channel or in three equal ones."""
     from batchwright.plugins.transforms.pixels.loops.colour import grey
@@ -116,7 +101,7 @@ def grayscale(batch: bw.Batch, *, channels: Literal[1, 3] = 1, field: str = "ima
     return {**batch, field: grey(images, shapes=shapes)}
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="pixels", moves_pixels=False)
+@on_pixels(moves_pixels=False)
 def random_grayscale(
     batch: bw.Batch, *, rng: bw.Draws, p: Probability = 0.1, field: str = "image"
 ) -> bw.Batch:
@@ -126,7 +111,7 @@ def random_grayscale(
     return {**batch, field: grey(grey_or_rgb(batch[field]), where=rng.random() < p)}
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="pixels", moves_pixels=False)
+@on_pixels(moves_pixels=False)
 def random_solarize(
     batch: bw.Batch,
     *,

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import AfterValidator, Field, ValidationInfo
 
 import batchwright as bw
+from batchwright.plugins.transforms.decorators import pure_on_pixels
 from batchwright.plugins.types import uses_named_fields
 
 _TILE = np.array([8, 16])
@@ -123,16 +124,8 @@ def _only_for_jpeg(quality: int | None, info: ValidationInfo) -> int | None:
 Quality = Annotated[Annotated[int, Field(ge=1, le=100)] | None, AfterValidator(_only_for_jpeg)]
 
 
-@bw.transform(
-    pure=True,
-    version=2,
-    libraries=("pillow", "simplejpeg"),
-    reads=(),
-    whole_batch=True,
-    releases_gil=True,
-    needs="pixels",
-    moves_pixels=False,
-    refine=uses_named_fields,
+@pure_on_pixels(
+    version=2, libraries=("pillow", "simplejpeg"), moves_pixels=False, refine=uses_named_fields
 )
 def compress(
     batch: bw.Batch,

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import AfterValidator, Field, NonNegativeFloat
 
 import batchwright as bw
+from batchwright.plugins.transforms.decorators import on_pixels
 from batchwright.plugins.types import Level, Probability, Range
 
 Fill = Level | tuple[Level, Level, Level]
@@ -31,7 +32,7 @@ Shear = (
 )
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="pixels")
+@on_pixels
 def random_affine(
     batch: bw.Batch,
     *,

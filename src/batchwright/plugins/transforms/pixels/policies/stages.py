@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import AfterValidator, Field, NonNegativeInt
 
 import batchwright as bw
+from batchwright.plugins.transforms.decorators import on_pixels
 from batchwright.plugins.transforms.pixels.colour import grey_or_rgb
 from batchwright.plugins.transforms.pixels.policies.learned import learned
 from batchwright.plugins.transforms.pixels.policies.moves import MovingOperation
@@ -29,7 +30,7 @@ def _parses(config: str) -> str:
 Bins = Annotated[int, Field(ge=2, le=1 << 16)]
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="pixels")
+@on_pixels
 def rand_augment(
     batch: bw.Batch,
     *,
@@ -65,7 +66,7 @@ def rand_augment(
     )
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="pixels")
+@on_pixels
 def trivial_augment(
     batch: bw.Batch,
     *,
@@ -82,7 +83,7 @@ def trivial_augment(
     return _apply(batch, rng, WIDE, operations, strengths, interpolation, fill, field, followers)
 
 
-@bw.transform(whole_batch=True, releases_gil=True, needs="pixels")
+@on_pixels
 def auto_augment(
     batch: bw.Batch,
     *,
