@@ -71,6 +71,12 @@ def digest_of(*parts: Any) -> bytes:
     return digest.digest()
 
 
+def joined_ranges(starts: NDArray[Any], lengths: NDArray[Any], spacing: int = 1) -> NDArray[Any]:
+    """`length` numbers from `start`, `spacing` apart, for one pair after the other."""
+    joined: NDArray[Any] = (starts - (lengths.cumsum() - lengths) * spacing).repeat(lengths)
+    return joined + np.arange(0, len(joined) * spacing, spacing)
+
+
 def as_column(values: Any) -> Column:
     """Batches hold arrays, tensors and lists as they are. This gives them the protocol too."""
     if isinstance(values, np.ndarray):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchwright.data.batches import join, take, to_values
-from batchwright.data.column import Column, Selection, as_column, digest_of
+from batchwright.data.column import Column, Selection, as_column, digest_of, joined_ranges
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +38,7 @@ class Lists(Column):
 
     def flat(self) -> Any:
         """The entries of these samples, end to end."""
-        shifts = (self.starts + self.counts - self.counts.cumsum()).repeat(self.counts)
-        return take(self.entries, shifts + np.arange(len(shifts)))
+        return take(self.entries, joined_ranges(self.starts, self.counts))
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

@@ -8,7 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchwright.data.batches import join, take, to_values
-from batchwright.data.column import Column, Cutter, Renderer, Selection, as_column, digest_of
+from batchwright.data.column import (
+    Column,
+    Cutter,
+    Renderer,
+    Selection,
+    as_column,
+    digest_of,
+    joined_ranges,
+)
 from batchwright.data.images import Images
 from batchwright.data.stacking import stack
 from batchwright.errors import DataError
@@ -45,7 +53,7 @@ class Stacks(Column):
     def take(self, rows: Selection) -> "Stacks":
         edges = self._edges()
         starts, sizes = edges[:-1][rows], np.diff(edges)[rows]
-        chosen = (starts + sizes - sizes.cumsum()).repeat(sizes) + np.arange(sizes.sum())
+        chosen = joined_ranges(starts, sizes)
         names = None if self.names is None else take(self.names, chosen)
         size = sizes if isinstance(self.size, np.ndarray) else self.size
         return Stacks(take(self.members, chosen), size, self.field, names, self.is_listed)

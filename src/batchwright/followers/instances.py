@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from batchwright.data.batches import describe, to_values
 from batchwright.data.buffers import Allocator
-from batchwright.data.column import Column, Selection
+from batchwright.data.column import Column, Selection, joined_ranges
 from batchwright.data.forms import Form, Packed
 from batchwright.data.images import Images
 from batchwright.followers.moves import Crop, Mirror, Move, Resize, Sizes, Turn, Warp
@@ -68,7 +68,7 @@ class InstanceMasks(Column):
 
     def take(self, rows: Selection) -> "InstanceMasks":
         starts, counts = (self.counts.cumsum() - self.counts)[rows], self.counts[rows]
-        chosen = (starts + counts - counts.cumsum()).repeat(counts) + np.arange(counts.sum())
+        chosen = joined_ranges(starts, counts)
         return InstanceMasks(self.planes[chosen], counts, self.sizes[rows], self._boxes()[chosen])
 
     @classmethod

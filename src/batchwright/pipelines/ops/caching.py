@@ -18,14 +18,13 @@ from batchwright.data.batches import (
     to_values,
     with_images,
 )
-from batchwright.data.column import Column, as_column
+from batchwright.data.column import Column, as_column, joined_ranges
 from batchwright.errors import DataError
 from batchwright.pipelines.cache.forms import form_of
 from batchwright.pipelines.cache.store import Cache
 from batchwright.pipelines.ops.chunk import Chunk, Op, SampleError, run
 from batchwright.pipelines.ops.slicing import Pace, bytes_in
 from batchwright.pipelines.sampling.index import Index, Integers
-from batchwright.pipelines.sampling.order import runs
 
 _LAST_BYTES = 8 << 20
 _LOOKS_IN_FOLDER = 64
@@ -42,7 +41,7 @@ class Siblings:
 
     def __call__(self, rows: Integers) -> Integers:
         files = np.unique(self._files[rows])
-        return self.rows[runs(self._starts[files], self._counts[files])]
+        return self.rows[joined_ranges(self._starts[files], self._counts[files])]
 
 
 class _Made(NamedTuple):

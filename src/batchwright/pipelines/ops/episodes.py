@@ -8,13 +8,14 @@ import numpy as np
 
 from batchwright.data import activity
 from batchwright.data.batches import EXAMPLES, Batch, Pick, take, to_batch, to_samples
+from batchwright.data.column import joined_ranges
 from batchwright.data.draws import Draws
 from batchwright.data.stacks import Stacks
 from batchwright.errors import DataError, PluginError, explain, suggest
 from batchwright.pipelines.ops.chunk import Chunk, Picked
 from batchwright.pipelines.ops.stages import Apply, Source
 from batchwright.pipelines.sampling.index import Integers
-from batchwright.pipelines.sampling.order import Job, runs
+from batchwright.pipelines.sampling.order import Job
 from batchwright.specs.calling import pick_loaded
 from batchwright.specs.randomness import sample_keys
 
@@ -46,13 +47,16 @@ class Expand:
         starts = classes.starts[job.items]
         sizes = classes.sizes[job.items]
         if job.excluded and job.listed is None:  # No example can stand in for a listed one.
-            rows, owners = rows[runs(starts, sizes)], np.repeat(np.arange(len(sizes)), sizes)
+            rows, owners = (
+                rows[joined_ranges(starts, sizes)],
+                np.repeat(np.arange(len(sizes)), sizes),
+            )
             kept = ~np.isin(rows, list(job.excluded))
             rows, sizes = rows[kept], np.bincount(owners[kept], minlength=len(sizes))
             starts = np.cumsum(sizes) - sizes
         if self.picker is None:
             owners = np.repeat(np.arange(len(sizes)), sizes)
-            members = runs(np.zeros_like(sizes), sizes)
+            members = joined_ranges(np.zeros_like(sizes), sizes)
             return Chunk(job, rows[starts[owners] + members], owners, members)
         from batchwright.kernels.indexing import list_members
 

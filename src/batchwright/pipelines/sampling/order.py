@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from batchwright.data.column import joined_ranges
 from batchwright.data.episodes import ByClass
 from batchwright.errors import DataError, PluginError, SpecError, explain
 from batchwright.pipelines.sampling.by_class import by_class_of, checksum_with, listed_in
@@ -82,13 +83,6 @@ class Order:
         return f"{checksum_with(self.listed, checksum):08x}"
 
 
-def runs(starts: Integers, lengths: Integers, spacing: int = 1) -> Integers:
-    """Concatenate `length` numbers from `start`, `spacing` apart, for each pair."""
-    ends = np.cumsum(lengths)
-    joined: Integers = np.repeat(starts - (ends - lengths) * spacing, lengths)
-    return joined + np.arange(0, len(joined) * spacing, spacing)
-
-
 @dataclass(frozen=True)
 class Schedule:
     """One rank's part of one epoch, from some point on."""
@@ -110,14 +104,14 @@ class Schedule:
 
     def job(self, steps: Sequence[int]) -> Job:
         firsts, counts = self.layout.spans(np.asarray(steps))
-        positions = runs(firsts, counts, self.layout.spacing) % len(self.order)
+        positions = joined_ranges(firsts, counts, self.layout.spacing) % len(self.order)
         edges = [0, *np.cumsum(counts).tolist()]
         if self.order.edges is None:
             groups = list(map(list, pairwise(edges)))
         else:
             starts = self.order.edges[positions]
             lengths = self.order.edges[positions + 1] - starts
-            positions, inner = runs(starts, lengths), [0, *np.cumsum(lengths).tolist()]
+            positions, inner = joined_ranges(starts, lengths), [0, *np.cumsum(lengths).tolist()]
             groups = [inner[first : last + 1] for first, last in pairwise(edges)]
         items, listed = self.order.items[positions], self.order.listed
         listed = None if listed is None else listed[positions]

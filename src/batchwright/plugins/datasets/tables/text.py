@@ -90,12 +90,9 @@ class _TextSource(TableSource):
         """Each different cell is split once, and its rows point at the same run of names."""
         separator = self._format.label_separator
         lists = [[*filter(None, map(str.strip, cell.split(separator)))] for cell in cells]
-        sizes = np.array(list(map(len, lists)))
-        counts = sizes[codes]
-        places = (sizes.cumsum()[codes] - counts.cumsum()).repeat(counts)
-        places += np.arange(len(places))
         names = [name for listed in lists for name in listed]
-        return StoredLabels(names, places, np.arange(len(codes)).repeat(counts))
+        places = bw.Lists.of(np.arange(len(names)), np.array(list(map(len, lists)))).take(codes)
+        return StoredLabels(names, places.flat(), np.arange(len(codes)).repeat(places.counts))
 
     def targets(self, at: int) -> NDArray[np.float32]:
         return self._parsed(*self._labels[at], "float32", ".")
