@@ -56,6 +56,12 @@ class Column(ABC):
         values = self.values()
         return lambda start, stop: values[start:stop]
 
+    def row_numbers(self, rows: Selection) -> NDArray[Any]:
+        """What `take` is given, as an array of integers."""
+        if isinstance(rows, slice):
+            return np.arange(*rows.indices(len(self)))
+        return np.flatnonzero(rows) if rows.dtype == bool else rows
+
     def __getitem__(self, rows: Selection) -> Any:
         return self.take(rows)
 
@@ -109,8 +115,7 @@ class _List(_Wrapper):
     def take(self, rows: Selection) -> Any:
         if isinstance(rows, slice):
             return self._held[rows]
-        chosen = np.flatnonzero(rows) if rows.dtype == bool else rows
-        return [self._held[row] for row in chosen.tolist()]
+        return [self._held[row] for row in self.row_numbers(rows).tolist()]
 
 
 class Ragged(_List):

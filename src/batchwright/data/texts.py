@@ -76,11 +76,9 @@ class Texts(Column):
                 self.prefix,
                 (*self.selections[:-1], self.selections[-1][rows]),
             )
-        if isinstance(rows, slice):
-            rows = np.arange(*rows.indices(len(self)))
-        elif rows.dtype == bool:
-            rows = np.flatnonzero(rows)
-        return Texts(self.data, self.offsets, self.prefix, (*self.selections, rows))
+        return Texts(
+            self.data, self.offsets, self.prefix, (*self.selections, self.row_numbers(rows))
+        )
 
     def __iter__(self) -> Iterator[str]:
         for start in range(0, len(self), _BLOCK):

@@ -71,9 +71,7 @@ class Encoded(Column):
         return int(self.edges[-1])
 
     def take(self, rows: Selection) -> "Encoded":
-        if isinstance(rows, slice):
-            rows = np.arange(*rows.indices(len(self)))
-        return _Rows([self], np.flatnonzero(rows) if rows.dtype == bool else rows)
+        return _Rows([self], self.row_numbers(rows))
 
     def values(self) -> list[Any]:
         return self.read(np.arange(len(self)))

@@ -32,10 +32,7 @@ class ArrowValues(bw.Column):
         return int(self._edges[-1]) if self._rows is None else len(self._rows)
 
     def take(self, rows: slice | NDArray[Any]) -> "ArrowValues":
-        if isinstance(rows, slice):
-            rows = np.arange(*rows.indices(len(self)))
-        elif rows.dtype == bool:
-            rows = np.flatnonzero(rows)
+        rows = self.row_numbers(rows)
         chosen = copy(self)  # Arrow's own `take` would first join all the chunks.
         chosen._rows = rows if self._rows is None else self._rows[rows]
         return chosen
