@@ -1,13 +1,13 @@
 """How a kind of column becomes plain bytes and comes back, which is all that a cache needs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from batchwright.data.buffers import Allocator, Bytes
+from batchwright.data.buffers import Allocator, Bytes, fresh
 
 Fetch = Callable[[NDArray[np.int64], NDArray[np.int64]], None]
 """Makes the bytes from each start to its stop readable. A range lies within one value."""
@@ -22,6 +22,14 @@ class Packed(NamedTuple):
     """A row of numbers for each value. `unpack` may also get one shape for them all."""
     fetch: Fetch | None = None
     """If set, the bytes are still on disk. Only a form that `reads_late` is given one."""
+
+    @classmethod
+    def of(cls, values: Sequence[Any], shapes: ArrayLike, allocate: Allocator = fresh) -> "Packed":
+        """Put values back to back. Each is `bytes`, or a flat array of uint8."""
+        sizes = np.array([len(value) for value in values])
+        parts = [np.frombuffer(value, np.uint8) for value in values]
+        memory = np.concatenate(parts, out=allocate(int(sizes.sum())))
+        return cls(memory, sizes.cumsum() - sizes, np.asarray(shapes))
 
 
 class Form(ABC):

@@ -123,11 +123,8 @@ class _Deflated(Form):
             zlib.compress(boxes[first:last].tobytes() + levels[edges[first] : edges[last]].data, 1)
             for first, last in pairwise([0, *column.counts.cumsum().tolist()])
         ]
-        lengths = np.array(list(map(len, values)))
-        memory = allocate(int(lengths.sum()))
-        memory[:] = np.frombuffer(b"".join(values), np.uint8)
-        shapes = np.column_stack((column.counts, column.sizes, lengths))
-        return Packed(memory, lengths.cumsum() - lengths, shapes)
+        shapes = np.column_stack((column.counts, column.sizes, list(map(len, values))))
+        return Packed.of(values, shapes, allocate)
 
     def unpack(self, packed: Packed) -> InstanceMasks:
         shapes = np.broadcast_to(packed.shapes, (len(packed.starts), 4))

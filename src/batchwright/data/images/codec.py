@@ -39,9 +39,7 @@ class Codec(Form):
             for row, start, stop, shape in zip(rows, starts, stops, shapes, strict=True):
                 values[row] = memory[start:stop], shape
         parts, shapes = zip(*(values[row] for row in range(len(column))), strict=True)
-        sizes = np.array([len(part) for part in parts])
-        memory = np.concatenate(parts, out=allocate(int(sizes.sum())))
-        return Packed(memory, sizes.cumsum() - sizes, np.array(shapes))
+        return Packed.of(parts, shapes, allocate)
 
     def unpack(self, packed: Packed) -> Images:
         starts = np.array(packed.starts, np.int64)  # A copy, whose address no other owner has.

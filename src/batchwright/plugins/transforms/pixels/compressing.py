@@ -67,9 +67,7 @@ class Jpeg(bw.Codec):
 
     def encode(self, images: bw.Images) -> bw.Packed:
         files = [self._file(pixels) for pixels in images.arrays()]
-        sizes = np.array([len(file) for file in files])
-        memory = np.frombuffer(b"".join(files), np.uint8)
-        return bw.Packed(memory, sizes.cumsum() - sizes, np.column_stack((images.shapes, sizes)))
+        return bw.Packed.of(files, np.column_stack((images.shapes, list(map(len, files)))))
 
     def _file(self, pixels: Any) -> bytes:
         from PIL import Image
