@@ -75,7 +75,7 @@ def saturate(source: Any, target: Any, factor: Any) -> None:
         store_rgb(target, at, red, green, blend(blue, grey, factor))
 
 
-def _shorts(vector: Any) -> Any:
+def shorts(vector: Any) -> Any:
     return convert(vector, np.int16)
 
 
@@ -100,7 +100,7 @@ def _through_hsv(source: Any, target: Any, turns: Any, saturation: Any, value: A
         count = min(_HSV_AT_ONCE, (source.size - start) // 3)
         for at in range(0, count, LANES):
             red, green, blue = load_rgb(source, start + 3 * at)
-            red, green, blue = _shorts(red), _shorts(green), _shorts(blue)
+            red, green, blue = shorts(red), shorts(green), shorts(blue)
             high = maximum(maximum(red, green), blue)
             chroma = high - minimum(minimum(red, green), blue)
             from_red = where(high == green, blue - red + 2 * chroma, red - green + 4 * chroma)
@@ -114,9 +114,9 @@ def _through_hsv(source: Any, target: Any, turns: Any, saturation: Any, value: A
             raised = minimum(high * (32 * value), 32 * 255)
             # Saturation stops at 1, where the chroma equals the highest level.
             gain = raised * saturation / maximum(maximum(high, chroma * saturation), 1)
-            store(hues, at, _shorts(hue * gain))
-            store(highs, at, _shorts(raised))
-            store(chromas, at, _shorts(chroma * gain))
+            store(hues, at, shorts(hue * gain))
+            store(highs, at, shorts(raised))
+            store(chromas, at, shorts(chroma * gain))
         for at in range(0, count, LANES):
             hue, high, chroma = load(hues, at), load(highs, at) + 16, load(chromas, at)
             red = _below(high, 2 * chroma - _distance(hue), chroma)

@@ -32,12 +32,9 @@ from batchwright.compiled.vectors import (
     store_rgb,
     where,
 )
+from batchwright.plugins.transforms.pixels.loops.colour import shorts
 
 _NO_CHROMA = 128 << 5
-
-
-def _wide(vector: Any) -> Any:
-    return convert(vector, np.int16)
 
 
 def _bytes(vector: Any) -> Any:
@@ -89,8 +86,8 @@ def _row(source: Any, y: int, x: int) -> Any:
         red = green = blue = load(source, at)
     else:
         red, green, blue = load_rgb(source, at)
-    ends, middle = _wide(red) + _wide(blue), _wide(green) << 1
-    luma, orange, lime = (ends + middle) << 3, (_wide(red) - _wide(blue)) << 1, middle - ends
+    ends, middle = shorts(red) + shorts(blue), shorts(green) << 1
+    luma, orange, lime = (ends + middle) << 3, (shorts(red) - shorts(blue)) << 1, middle - ends
     if x + LANES > width:
         inside = minimum(lanes(), width - 1 - x)
         luma, orange, lime = shuffle(luma, inside), shuffle(orange, inside), shuffle(lime, inside)
@@ -166,9 +163,9 @@ def decode(source: Any, target: Any, first: int) -> None:
 
 
 def _read_luma(source: Any, at: int) -> Any:
-    ends, tops = _wide(load(source, at + 48)), _wide(load(source, at + 32))
-    upper = _wide(load(source, at)) | tops << 8
-    lower = _wide(load(source, at + 16)) | tops >> 4 << 8
+    ends, tops = shorts(load(source, at + 48)), shorts(load(source, at + 32))
+    upper = shorts(load(source, at)) | tops << 8
+    lower = shorts(load(source, at + 16)) | tops >> 4 << 8
     low, high = shuffle(ends, lanes() & 14), shuffle(ends, lanes() | 1)
     stride, own = _stride(low, high, 3), lanes() & 12
     return (
@@ -178,9 +175,9 @@ def _read_luma(source: Any, at: int) -> Any:
 
 
 def _read_chroma(source: Any, at: int) -> Any:
-    ends, places = _wide(load(source, at + 8)), 8 | lanes() >> 3 << 2 | lanes() & 1
+    ends, places = shorts(load(source, at + 8)), 8 | lanes() >> 3 << 2 | lanes() & 1
     low, high = shuffle(ends, places), shuffle(ends, places + 2)
-    return (low << 5) - _NO_CHROMA, _stride(low, high, 2), _wide(load(source, at))
+    return (low << 5) - _NO_CHROMA, _stride(low, high, 2), shorts(load(source, at))
 
 
 def _levels(blocks: Any, row: int, bits: int) -> Any:
