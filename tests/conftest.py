@@ -29,6 +29,11 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would search all the libraries, for most of a second.
+    multiprocessing.set_forkserver_preload(["torch"])
+
+
 @pytest.fixture(scope="session")
 def data():
     if "BATCHWRIGHT_TEST_DATA" not in os.environ:

@@ -60,6 +60,14 @@ def test_an_integer_index_gives_one_image():
         IMAGES[3]
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+@pytest.mark.parametrize("width", [255, 256, 301])
+def test_wide_images_are_mirrored(dtype, channels, width):
+    images = np.random.default_rng(0).integers(256, size=(2, 3, width, channels)).astype(dtype)
+    assert np.array_equal(bw.Images.of(images).mirror().array(), images[:, :, ::-1])
+
+
 @pytest.mark.parametrize("dtype", ["datetime64[ns]", "datetime64[D]", "timedelta64[ns]", "S3"])
 def test_times_and_bytes_stay_what_they_are(dtype):
     column = np.array([1, 200]).astype(dtype)

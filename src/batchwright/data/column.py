@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from batchwright.data.forms import Form
 
+Integers = NDArray[np.int64]
 Selection = slice | NDArray[Any]
 Cutter = Callable[[int, int], Any]
 """Gives the rows from a start to a stop as a collate gets them, in memory of their own."""
@@ -77,9 +78,9 @@ def digest_of(*parts: Any) -> bytes:
     return digest.digest()
 
 
-def joined_ranges(starts: NDArray[Any], lengths: NDArray[Any], spacing: int = 1) -> NDArray[Any]:
+def joined_ranges(starts: Integers, lengths: Integers, spacing: int = 1) -> Integers:
     """`length` numbers from `start`, `spacing` apart, for one pair after the other."""
-    joined: NDArray[Any] = (starts - (lengths.cumsum() - lengths) * spacing).repeat(lengths)
+    joined: Integers = (starts - (lengths.cumsum() - lengths) * spacing).repeat(lengths)
     return joined + np.arange(0, len(joined) * spacing, spacing)
 
 
