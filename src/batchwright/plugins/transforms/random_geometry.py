@@ -1,10 +1,10 @@
 """Random crops, flips and rotations, with torchvision's distributions."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import AfterValidator, NonNegativeFloat
+from pydantic import NonNegativeFloat
 
 import batchwright as bw
 from batchwright.plugins.transforms.decorators import on_pixels
@@ -12,6 +12,7 @@ from batchwright.plugins.transforms.pixels.warping import rotation
 from batchwright.plugins.types import (
     Level,
     Padding,
+    PositiveRange,
     Probability,
     Range,
     Size,
@@ -21,12 +22,6 @@ from batchwright.plugins.types import (
 )
 
 _ATTEMPTS = 10
-
-
-def _above_zero(bounds: tuple[float, float]) -> tuple[float, float]:
-    if bounds[0] <= 0:
-        raise ValueError("should be above 0")
-    return bounds
 
 
 @on_pixels
@@ -64,7 +59,7 @@ def random_resized_crop(
     rng: bw.Draws,
     size: Size,
     scale: UnsignedRange = (0.08, 1.0),
-    ratio: Annotated[Range, AfterValidator(_above_zero)] = (3 / 4, 4 / 3),
+    ratio: PositiveRange = (3 / 4, 4 / 3),
     interpolation: bw.Interpolation = "bilinear",
     field: str = "image",
     followers: bw.Followers = bw.Followers(),

@@ -8,16 +8,10 @@ from pydantic import AfterValidator, Field, NonNegativeFloat
 
 import batchwright as bw
 from batchwright.plugins.transforms.decorators import on_pixels
-from batchwright.plugins.types import Level, Probability, Range
+from batchwright.plugins.types import Level, PositiveRange, Probability, Range
 
 Fill = Level | tuple[Level, Level, Level]
 Slant = Annotated[float, Field(gt=-90, lt=90)]
-
-
-def _scales(bounds: tuple[float, float]) -> tuple[float, float]:
-    if bounds[0] <= 0:
-        raise ValueError("should be above 0")
-    return bounds
 
 
 def _in_order(bounds: tuple[float, ...]) -> tuple[float, ...]:
@@ -39,7 +33,7 @@ def random_affine(
     rng: bw.Draws,
     degrees: NonNegativeFloat | Range = 0,
     translate: tuple[Probability, Probability] = (0, 0),
-    scale: Annotated[Range, AfterValidator(_scales)] = (1, 1),
+    scale: PositiveRange = (1, 1),
     shear: Shear = 0,
     interpolation: bw.Sampling = "nearest",
     fill: Fill = 0,
