@@ -315,6 +315,21 @@ def test_dataloader2(spec, context, maker):
             assert_same(global_states(), before)
 
 
+@needs_dataloader2
+@pytest.mark.parametrize("context", ["fork", slow("spawn")])
+def test_the_pipeline_lists_what_dataloader2s_workers_skipped(tmp_path, context):
+    from torchdata.dataloader2 import MultiProcessingReadingService
+
+    broken = [str(write_folder(tmp_path, {"a": 10}) / f"a/00{at}.png") for at in (3, 9)]
+    for path in broken:
+        Path(path).write_text("no picture")
+    spec = folder_spec(tmp_path, sampler="sequential", cache=False, loader={"on_error": "skip"})
+    pipeline = registry.build(spec)
+    with pipeline.dataloader2(reading_service=MultiProcessingReadingService(2, context)) as loader:
+        for _ in range(2):
+            assert [[it.sample for it in pipeline.skipped] for _ in loader] == [broken[:1], broken]
+
+
 def tagged(datapipe, worker):
     return datapipe.map(lambda batch: batch | {"worker": worker.worker_id})
 

@@ -58,20 +58,20 @@ def dataloader(pipeline: BatchSource, options: dict[str, Any]) -> DataLoader[Any
     return PipelineLoader(WholeBatches(pipeline, bool(workers)), **options)
 
 
-class _Report(NamedTuple):
+class Report(NamedTuple):
     """A worker's batch, and what that worker has skipped in this pass."""
 
     batch: Any
     skipped: dict[str, Skipped]
 
 
-def _reported(collate: Callable[[Any], Any], batch: Any) -> _Report:
+def _reported(collate: Callable[[Any], Any], batch: Any) -> Report:
     worker: Any = get_worker_info()
-    return _Report(collate(batch), worker.dataset._graph.shared.contents.skipped)
+    return Report(collate(batch), worker.dataset._graph.shared.contents.skipped)
 
 
 def _received(runtime: Runtime, sent: Any) -> Any:
-    if not isinstance(sent, _Report):  # The loader's `collate_fn` has been replaced.
+    if not isinstance(sent, Report):  # It has no workers, or another `collate_fn` by now.
         return sent
     runtime.skipped.update(sent.skipped)
     return sent.batch
@@ -79,7 +79,7 @@ def _received(runtime: Runtime, sent: Any) -> Any:
 
 def delivered(runtime: Runtime, batches: Iterator[Any]) -> Iterator[Any]:
     """Count what a loader's workers made, and put it on the spec's device."""
-    plan, outputs = runtime.plan, (Collated([batch]) for batch in batches)
+    plan, outputs = runtime.plan, (Collated([_received(runtime, it)]) for it in batches)
     on_device = plan.deliver(outputs, destination=Destination.of(plan.loader))
     return runtime.counting(runtime.current(), on_device)
 
@@ -172,7 +172,7 @@ class PipelineLoader(DataLoader[Any]):
     def _through_workers(self, runtime: Runtime) -> Iterator[Any]:
         runtime.begin()  # Again, since the epoch may be set between iter() and next().
         self.multiprocessing_context = worker_context(self.multiprocessing_context)
-        yield from delivered(runtime, map(partial(_received, runtime), self._started()))
+        yield from delivered(runtime, self._started())
 
     @without_torch_modes
     def _started(self) -> Iterator[Any]:

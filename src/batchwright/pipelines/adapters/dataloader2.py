@@ -6,10 +6,12 @@ from functools import cache, partial
 from typing import Any
 
 from batchwright.errors import SpecError, explain
-from batchwright.pipelines.adapters.dataloader import delivered
+from batchwright.pipelines.adapters.dataloader import Report, delivered
 from batchwright.pipelines.adapters.datapipe import graph
 from batchwright.pipelines.adapters.source import BatchSource
+from batchwright.pipelines.adapters.wrapper import last_nodes
 from batchwright.pipelines.execution.runtime import Runtime
+from batchwright.pipelines.system.shared_pickle import SharedPickle
 from batchwright.pipelines.system.transport import SharedMemoryCollate, unchanged
 from batchwright.specs.randomness import borrowed_globals
 
@@ -39,7 +41,14 @@ def _worker_services(loader: Any) -> list[Any]:
 
 
 def _ending_in(sender: SharedMemoryCollate, users_init: Any, datapipe: Any, worker: Any) -> Any:
-    return (users_init(datapipe, worker) if users_init else datapipe).map(sender)
+    node: Any
+    (node,) = last_nodes(datapipe).values()
+    datapipe = users_init(datapipe, worker) if users_init else datapipe
+    return datapipe.map(partial(_sent, sender, node.shared))
+
+
+def _sent(sender: SharedMemoryCollate, shared: SharedPickle[Runtime], batch: Any) -> Any:
+    return sender(Report(batch, shared.contents.skipped))
 
 
 @cache

@@ -33,7 +33,7 @@ class LastNode(IterDataPipe[Any]):
 class PipelineWrapper(Wrapper):
     @cached_property
     def _nodes(self) -> dict[int, LastNode]:
-        return _last_nodes(self)
+        return last_nodes(self)
 
     def set_epoch(self, epoch: int) -> None:
         for node in self._nodes.values():
@@ -52,7 +52,7 @@ class PipelineWrapper(Wrapper):
         return first
 
 
-def _last_nodes(datapipe: IterDataPipe[Any]) -> dict[int, LastNode]:
+def last_nodes(datapipe: IterDataPipe[Any]) -> dict[int, LastNode]:
     nodes = get_all_graph_pipes(traverse_dps(datapipe))
     return {id(node): node for node in nodes if isinstance(node, LastNode)}
 
@@ -64,7 +64,7 @@ def extend_wrapper() -> None:
     @wraps(initialize)
     def __init__(self: Any, datapipe: IterDataPipe[Any]) -> None:
         initialize(self, datapipe)
-        if _last_nodes(datapipe):
+        if last_nodes(datapipe):
             self.__class__ = PipelineWrapper
 
     Wrapper.__init__ = __init__  # type: ignore[method-assign]
