@@ -101,13 +101,17 @@ def test_a_loaders_length_is_in_steps_and_its_datasets_in_samples(workers):
         assert len(kind(loader.dataset, batch_size=None)) == 3
 
 
-@pytest.mark.parametrize("workers", FORKED)
-def test_the_pipeline_lists_what_a_loaders_workers_skipped(tmp_path, workers):
-    broken = [str(write_folder(tmp_path, {"a": 10}) / f"a/00{at}.png") for at in (3, 9)]
+def with_broken_files(folder):
+    broken = [str(write_folder(folder, {"a": 10}) / f"a/00{at}.png") for at in (3, 9)]
     for path in broken:
         Path(path).write_text("no picture")
-    spec = folder_spec(tmp_path, sampler="sequential", cache=False, loader={"on_error": "skip"})
-    pipeline = registry.build(spec)
+    spec = folder_spec(folder, sampler="sequential", cache=False, loader={"on_error": "skip"})
+    return registry.build(spec), broken
+
+
+@pytest.mark.parametrize("workers", FORKED)
+def test_the_pipeline_lists_what_a_loaders_workers_skipped(tmp_path, workers):
+    pipeline, broken = with_broken_files(tmp_path)
     loader = pipeline.dataloader(collate_fn=itemgetter("label"), **WORKERS[workers])
     for _ in range(2):
         seen = [(len(labels), [it.sample for it in pipeline.skipped]) for labels in loader]
@@ -320,11 +324,7 @@ def test_dataloader2(spec, context, maker):
 def test_the_pipeline_lists_what_dataloader2s_workers_skipped(tmp_path, context):
     from torchdata.dataloader2 import MultiProcessingReadingService
 
-    broken = [str(write_folder(tmp_path, {"a": 10}) / f"a/00{at}.png") for at in (3, 9)]
-    for path in broken:
-        Path(path).write_text("no picture")
-    spec = folder_spec(tmp_path, sampler="sequential", cache=False, loader={"on_error": "skip"})
-    pipeline = registry.build(spec)
+    pipeline, broken = with_broken_files(tmp_path)
     with pipeline.dataloader2(reading_service=MultiProcessingReadingService(2, context)) as loader:
         for _ in range(2):
             assert [[it.sample for it in pipeline.skipped] for _ in loader] == [broken[:1], broken]
