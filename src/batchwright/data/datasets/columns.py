@@ -6,10 +6,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from batchwright.data.batches import take, to_values
-from batchwright.data.column import Column
+from batchwright.data.column import Column, Integers
 from batchwright.data.datasets.labelled import Labelled
 from batchwright.data.datasets.table import Table
 from batchwright.data.encoded import Encoded
@@ -17,8 +16,6 @@ from batchwright.data.numbers import exact_array
 from batchwright.data.texts import Texts
 from batchwright.data.times import ZonedTimes
 from batchwright.errors import DataError, suggest
-
-Integers = NDArray[np.int64]
 
 
 def column_of(dataset: Table | Labelled, field: str, rows: Integers | None = None) -> Any:

@@ -9,12 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from batchwright.data.column import Column, Selection, digest_of
+from batchwright.data.column import Column, Integers, Selection, digest_of
 from batchwright.data.encoded.spool import Spool, Value
 from batchwright.data.reading_pool import reading_pool
 from batchwright.errors import DataError, ServerError
-
-Integers = NDArray[np.int64]
 
 _CONCURRENT_BLOCKS = 32
 

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from batchwright.data.column import Integers
 from batchwright.data.datasets.classes import UNLABELLED, labels_among, own_classes
-from batchwright.data.datasets.columns import Integers, column_of
+from batchwright.data.datasets.columns import column_of
 from batchwright.data.datasets.labelled import Labelled, labelled
 from batchwright.data.datasets.table import Table
 from batchwright.data.texts import Texts
